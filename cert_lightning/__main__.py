@@ -1,0 +1,37 @@
+"""Finds the command before anything heavy is imported, and turns a user's mistake into one line."""
+
+import importlib
+import sys
+
+from cert_lightning.errors import UsageError
+
+COMMANDS = {
+    "attack": ("lightning", "Attack a model, and write records, certificates and a report"),
+    "sample": ("certificates", "Write examples from a certificate, with no model and no query"),
+    "verify": ("certificates", "Check a certificate against a model, on fresh samples"),
+    "report": ("reports", "Write a run's tables and page again from its records"),
+    "fit": ("lightning", "Train a classifier, a denoiser or a detector"),
+    "test": ("lightning", "Measure trained weights on the test images"),
+}
+USAGE = "usage: cert-lightning COMMAND [--help] ...\n\n" + "\n".join(
+    f"  {name:8}{summary}" for name, (_, summary) in COMMANDS.items()
+)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print(USAGE)
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise UsageError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
+        module = importlib.import_module(f"cert_lightning.cli.{COMMANDS[command][0]}")
+        return getattr(module, command)(rest) or 0
+    except (UsageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

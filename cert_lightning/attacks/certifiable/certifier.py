@@ -1,0 +1,63 @@
+"""The only issuer of certificates."""
+
+from torch import Tensor
+
+from cert_lightning.certify.certificate import Certificate, Evidence
+from cert_lightning.certify.noise import Noise
+from cert_lightning.certify.sampler import Sampler, chunk_rows
+from cert_lightning.certify.sequential import SequentialTest, typical_samples
+from cert_lightning.query.attack import Problem, Steps
+
+
+def level_of_try(alpha: float, attempt: int) -> float:
+    """Try 1, 2, 3, ... gets 1/2, 1/6, 1/12, ... of alpha, and these add up to 1."""
+    return alpha / (attempt * (attempt + 1))
+
+
+class Certifier:
+    """Tests centres for one input, on samples that nothing else has seen."""
+
+    def __init__(self, problem: Problem, noise: Noise, p: float, alpha: float) -> None:
+        self.problem, self.noise, self.p, self.alpha = problem, noise, p, alpha
+        self.generator = problem.stream("certifier")
+        self.tries = 0
+        self.rpqs = 0  # centres at which the searches and the certifier queried
+        self.last_test = SequentialTest(p, alpha, p)
+        self.witness: Tensor | None = None  # the last tested sample that met the goal
+
+    def cost(self, rate: float) -> float:
+        """About how many queries the next try takes at a centre with this success rate."""
+        return typical_samples(rate, self.p, level_of_try(self.alpha, self.tries + 1))
+
+    def test(self, center: Tensor, expected: float, limit: int, optimism: float = 1.5) -> Steps[Certificate | None]:
+        """Try a centre whose rate is thought to be `expected`, and give up once `limit` queries will not do."""
+        problem = self.problem
+        self.tries += 1
+        self.rpqs += 1
+        sampler = Sampler(center.clone(), self.noise, problem.domain)
+        test = self.last_test = SequentialTest(self.p, level_of_try(self.alpha, self.tries), expected)
+        limit = min(limit, problem.remaining())
+        while not test.passed:
+            needed, left = test.fewest_to_pass(), limit - test.samples
+            if needed > left or not test.could_pass(left, optimism):
+                return None
+            # Never more than doubling the count lets a hopeless try end early.
+            samples = sampler.draw(min(needed, max(8, test.samples), chunk_rows(center)), self.generator)
+            fooled = problem.goal.met((yield samples))
+            test.add(int(fooled.sum()), len(samples))
+            if fooled.any():
+                self.witness = samples[fooled][-1].clone()
+        bound = test.lower_bound()
+        return Certificate(
+            center=sampler.center,
+            tested_center=sampler.center.clone(),
+            clean=problem.clean,
+            goal=problem.goal,
+            noise=self.noise,
+            domain=problem.domain,
+            p=self.p,
+            alpha=self.alpha,
+            lower_bound=bound,
+            evidence=Evidence(self.tries, test.level, test.successes, test.samples, bound),
+            target=problem.target,
+        )

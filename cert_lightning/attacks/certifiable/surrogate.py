@@ -1,0 +1,72 @@
+"""A model of the attacker's own, whose gradients cost no query."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cert_lightning.certify.goal import Goal
+from cert_lightning.certify.sampler import chunk_rows
+from cert_lightning.errors import require
+from cert_lightning.models import Network, load
+from cert_lightning.models.loading import resolve
+from cert_lightning.query.target import Model, device_of, exact_inference, identify
+
+Objective = Callable[[Tensor], Tensor]  # from a batch of outputs to a value for each
+GRADIENT_ROWS = 32
+
+
+class Surrogate:
+    """Any differentiable classifier or feature extractor. One of our networks gets images at its own size."""
+
+    def __init__(self, source: str | Model) -> None:
+        model = resolve(source) if isinstance(source, str) else source
+        self.identity: dict[str, Any] = identify(model)
+        self.device = device_of(model)
+        self.size = model.architecture.size if isinstance(model, Network) else None
+        self.model: Model = model.for_inference() if isinstance(model, Network) else model
+
+    @classmethod
+    def middle_features(cls, source: str) -> Self:
+        """The second stage of a timm ResNet, which takes images of any size."""
+        network = load(source).to(memory_format=torch.channels_last)
+        network.body.layer3 = network.body.layer4 = network.body.global_pool = network.body.fc = torch.nn.Identity()
+        surrogate = cls(network)
+        surrogate.size = None
+        return surrogate
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        """A vector of outputs for each input."""
+        with exact_inference(self.model):
+            return torch.cat([self._forward(part) for part in self._split(inputs)])
+
+    def gradients(self, inputs: Tensor, objective: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        """The gradient at each input. `objective` takes the outputs for a slice of the inputs, and that slice."""
+        found, start = [], 0
+        with exact_inference(self.model), torch.enable_grad():
+            for part in self._split(inputs):
+                part = part.detach().requires_grad_()
+                outputs = self._forward(part)
+                require(outputs.requires_grad, "the surrogate must be differentiable")
+                (gradient,) = torch.autograd.grad(objective(outputs, slice(start, start + len(part))).sum(), part)
+                found.append(gradient)
+                start += len(part)
+        return torch.cat(found).nan_to_num_(0, 0, 0)
+
+    def _split(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        return inputs.split(min(GRADIENT_ROWS, max(1, chunk_rows(inputs[0]) // 4)))
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        if self.size and inputs.ndim == 4 and inputs.shape[2:] != (self.size, self.size):
+            inputs = F.interpolate(inputs, self.size, mode="bilinear", antialias=True)
+        outputs: Tensor = self.model(inputs.to(self.device).clone())
+        return outputs.flatten(1).float().cpu()
+
+
+def margin(scores: Tensor, goal: Goal) -> Tensor:
+    """How far each row of scores is past the goal, with a soft maximum over the other classes."""
+    label = goal.label if goal.target is None else goal.target
+    lead = scores[:, label] - scores.index_fill(1, torch.tensor([label]), -torch.inf).logsumexp(1)
+    return -lead if goal.target is None else lead

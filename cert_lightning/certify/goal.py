@@ -1,0 +1,20 @@
+"""What it means to fool the model."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+NO_ANSWER = -1  # an abstention, a rejection or a NaN
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Any label but the true one or, if there is a `target`, that label alone."""
+
+    label: int
+    target: int | None = None
+
+    def met(self, labels: Tensor) -> Tensor:
+        if self.target is not None:
+            return labels == self.target
+        return (labels != self.label) & (labels > NO_ANSWER)

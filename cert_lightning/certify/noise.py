@@ -1,0 +1,121 @@
+"""Noise families. Each adds independent, symmetric noise to every value of an input."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from cert_lightning.errors import require
+
+__all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise"]
+
+
+class Noise(ABC):
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(0 < value < math.inf, f"the noise's {name} must be a positive number, not {value}")
+
+    @property
+    def width(self) -> float:
+        """The standard deviation, or the scale of a law that has none."""
+        return float(vars(self)["sigma"])
+
+    @abstractmethod
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor: ...
+
+    @abstractmethod
+    def log_density(self, values: Tensor) -> Tensor:
+        """The logarithm of the density at each value, up to a constant."""
+
+
+@dataclass(frozen=True)
+class Gaussian(Noise):
+    """Normal noise with standard deviation `sigma`."""
+
+    sigma: float
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        return torch.empty(shape).normal_(0, self.sigma, generator=generator)
+
+    def log_density(self, values: Tensor) -> Tensor:
+        return (values / self.sigma).square() / -2
+
+
+@dataclass(frozen=True)
+class Laplace(Noise):
+    """Double-exponential noise with standard deviation `sigma`."""
+
+    sigma: float
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        uniform = _symmetric_uniform(shape, generator)
+        return torch.log1p(-uniform.abs()).copysign(uniform) * (self.sigma / math.sqrt(2))
+
+    def log_density(self, values: Tensor) -> Tensor:
+        return values.abs() * (-math.sqrt(2) / self.sigma)
+
+
+@dataclass(frozen=True)
+class Cauchy(Noise):
+    """Noise with density proportional to 1 / (z^2 + scale^2). It has no standard deviation."""
+
+    scale: float
+
+    @property
+    def width(self) -> float:
+        return self.scale
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        return torch.tan(_symmetric_uniform(shape, generator) * (math.pi / 2)) * self.scale
+
+    def log_density(self, values: Tensor) -> Tensor:
+        return -torch.log1p((values / self.scale).square())
+
+
+@dataclass(frozen=True)
+class HyperbolicSecant(Noise):
+    """Noise with density proportional to sech(pi z / 2 sigma), whose standard deviation is `sigma`."""
+
+    sigma: float
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        return torch.asinh(Cauchy(1.0).sample(shape, generator)) * (2 * self.sigma / math.pi)
+
+    def log_density(self, values: Tensor) -> Tensor:
+        scaled = values * (math.pi / 2 / self.sigma)
+        return -torch.logaddexp(scaled, -scaled)
+
+
+@dataclass(frozen=True)
+class GeneralizedNormal(Noise):
+    """Noise with density proportional to exp(-|z / a|^beta), scaled to standard deviation `sigma`."""
+
+    sigma: float
+    beta: float = 1.5
+
+    @property
+    def _a(self) -> float:
+        return self.sigma * math.exp((math.lgamma(1 / self.beta) - math.lgamma(3 / self.beta)) / 2)
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        # A scale mixture of uniforms. PyTorch's gamma sampler takes no generator, so NumPy's is seeded.
+        seeded = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+        gamma = torch.from_numpy(seeded.standard_gamma(1 + 1 / self.beta, tuple(shape), dtype=np.float32))
+        return _symmetric_uniform(shape, generator) * gamma.pow(1 / self.beta) * self._a
+
+    def log_density(self, values: Tensor) -> Tensor:
+        return -(values / self._a).abs().pow(self.beta)
+
+
+FAMILIES: dict[str, type[Noise]] = {
+    family.__name__: family for family in (Gaussian, Laplace, Cauchy, HyperbolicSecant, GeneralizedNormal)
+}
+
+
+def _symmetric_uniform(shape: Sequence[int], generator: Generator | None) -> Tensor:
+    """Uniform on (-1, 1). Half a float32 step keeps it off both ends, where quantiles are infinite."""
+    return torch.rand(shape, generator=generator).mul_(2).sub_(1 - 2**-24)

@@ -1,0 +1,33 @@
+"""The distribution that a certificate is about."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Generator, Tensor
+
+from cert_lightning.certify.noise import Noise
+from cert_lightning.domains import Domain
+
+CHUNK_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    """Centre plus noise, clipped and rounded to what a file can hold."""
+
+    center: Tensor
+    noise: Noise
+    domain: Domain
+
+    def draw(self, count: int, generator: Generator) -> Tensor:
+        return self.domain.quantize(self.noise.sample((count, *self.center.shape), generator).add_(self.center))
+
+
+def chunk_rows(like: Tensor) -> int:
+    """How many inputs to hold at once. It depends on their size alone, so batching changes no random draw."""
+    return max(1, CHUNK_VALUES // like.numel())
+
+
+def chunks(count: int, like: Tensor) -> Iterator[int]:
+    rows = chunk_rows(like)
+    return (min(rows, count - start) for start in range(0, count, rows))

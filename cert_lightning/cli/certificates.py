@@ -1,0 +1,85 @@
+"""`sample` and `verify`."""
+
+import json
+from pathlib import Path
+
+import yaml
+from jsonargparse import ArgumentParser
+
+from cert_lightning.certify.certificate import Certificate
+from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
+from cert_lightning.defenses import Defense
+from cert_lightning.errors import UsageError, require
+from cert_lightning.models import Architecture
+from cert_lightning.models.loading import resolve
+from cert_lightning.query import verification
+
+SAME_TARGET = {
+    True: "This is the model that was certified.",
+    False: "This is NOT the model that was certified: its weights or defenses differ.",
+    None: "Whether this is the model that was certified is unknown: a bare callable has no identity.",
+}
+
+
+def sample(arguments: list[str]) -> None:
+    parser = _parser("sample")
+    parser.add_argument("-n", "--count", type=int, default=10, help="The number of files.")
+    parser.add_argument("--out", default="samples", help="The folder to write into.")
+    parser.add_argument("--seed", type=int, default=0)
+    with one_line_errors():
+        options = parser.parse_args(arguments)
+    certificate = Certificate.load(options.certificate)
+    certificate.write_samples(options.out, options.count, options.seed, Path(options.certificate).stem)
+    print(
+        f"Wrote {options.count} samples to {options.out}. Each fools {certificate.target.get('name')} with "
+        f"probability {certificate.p:g} or more, if it is given to the model with no resizing or recompression."
+    )
+
+
+def verify(arguments: list[str]) -> int:
+    parser = _parser("verify")
+    parser.add_argument("--target", type=str | None, help="The model, named as for attack.")
+    parser.add_argument("--architecture", type=str | Architecture | None, help="For a plain state dict.")
+    parser.add_argument("--defenses", type=list[Defense], default=[])
+    parser.add_argument("--config", action="append", help="An attack's config to take those three from.")
+    parser.add_argument("-n", "--samples", type=int, default=1000, help="The number of queries.")
+    parser.add_argument("--level", type=float, default=0.001, help="The chance of a wrong verdict.")
+    parser.add_argument("--seed", type=int | None, help="By default the draws are new each time.")
+    parser.add_argument("--batch_size", type=int | None, help="By default the fastest is found.")
+    with one_line_errors():
+        arguments = expand(arguments)
+        configs = parser.parse_args(arguments).config or []
+        given = [flag for config in configs for flag in _target_flags(Path(config))]
+        options = parser.instantiate(parser.parse_args(expand(given) + arguments))
+    certificate = Certificate.load(options.certificate)
+    require(options.target, f"give --target or --config; the certificate names {certificate.target.get('name')!r}")
+    result = verification.verify(
+        certificate,
+        resolve(options.target, options.architecture),
+        **{name: options[name] for name in ("defenses", "samples", "level", "seed", "batch_size")},
+    )
+    print(
+        f"{result.verdict}: {result.successes} of {result.samples} fresh samples met the goal, "
+        f"against a claim of p = {certificate.p:g}.\n"
+        f"The rate lies in [{result.lower_bound:.4f}, {result.upper_bound:.4f}], "
+        f"each end at level {result.level:g} (seed {result.seed}).\n{SAME_TARGET[result.same_target]}"
+    )
+    return int(result.verdict == "refuted")
+
+
+def _parser(command: str) -> ArgumentParser:
+    parser = ArgumentParser(**parser_options(command))
+    parser.add_argument("certificate", help="A file from a run's certificates folder.")
+    return parser
+
+
+def _target_flags(config: Path) -> list[str]:
+    try:
+        model = yaml.safe_load(config.read_bytes()).get("model", {})
+        return [
+            f"--{name}={value if isinstance(value, str) else json.dumps(value)}"
+            for name in ("target", "architecture", "defenses")
+            if (value := model.get(name)) is not None
+        ]
+    except (AttributeError, yaml.YAMLError) as error:
+        raise UsageError(f"{config} is not an attack's config") from error

@@ -1,0 +1,134 @@
+"""`attack`, `fit` and `test`, on LightningCLI."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pytorch_lightning as pl
+import yaml
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.loggers import CSVLogger
+
+from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
+from cert_lightning.cli.reports import publish
+from cert_lightning.data import ImageData
+from cert_lightning.errors import require
+from cert_lightning.runs import auditing, fitting
+from cert_lightning.runs.audit import Audit
+from cert_lightning.runs.folder import RunFolder
+from cert_lightning.training import Learner
+
+HARMLESS_WARNINGS = (
+    "does not have many workers",
+    "args parameter is intended",
+    "exists and is not empty",
+    "not supported by the model summary",
+    "predict returned None",
+    "module\\(s\\) in eval mode",
+)
+
+
+class Command(LightningCLI):
+    """Parses one command's settings, and builds its model, data, trainer and run folder."""
+
+    name: ClassVar[str]
+    module: ClassVar[type[pl.LightningModule]] = Learner
+    defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, arguments: list[str]) -> None:
+        logging.getLogger("pytorch_lightning.utilities.rank_zero").setLevel(logging.WARNING)
+        logging.getLogger("lightning_fabric.utilities.seed").setLevel(logging.WARNING)
+        warnings.filterwarnings("ignore", "|".join(f".*{text}" for text in HARMLESS_WARNINGS))
+        warnings.filterwarnings("ignore", module="pytorch_lightning.(cli|utilities._pytree)")
+        with one_line_errors():
+            super().__init__(
+                self.module,
+                ImageData,
+                args=expand(arguments),
+                run=False,
+                subclass_mode_model=self.module is Learner,
+                subclass_mode_data=True,
+                seed_everything_default=0,
+                trainer_defaults=self.defaults,
+                parser_kwargs=parser_options(self.name),
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--run_dir",
+            type=str | None,
+            help="Where everything is written. By default, under runs/ and named after the settings.",
+        )
+
+    def before_instantiate_classes(self) -> None:
+        config = yaml.safe_load(self.parser.dump(self.config, format="yaml"))
+        stem = Path(self.config.config[0].absolute).stem if self.config.config else "run"
+        self.folder = RunFolder(config, stem)
+        self.config.trainer.default_root_dir = str(self.folder.path)
+
+
+class Fit(Command):
+    name = "fit"
+
+    def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
+        trainer = self.config_init.trainer
+        trainer.callbacks = [*(trainer.callbacks or []), *fitting.checkpointing(self.model, self.folder)]
+        if trainer.logger is None:
+            trainer.logger = CSVLogger(self.folder.path, name="logs")
+        return super().instantiate_trainer(**kwargs)
+
+
+class Test(Command):
+    name = "test"
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        parser.add_argument(
+            "--ckpt_path",
+            type=str | None,
+            help="A shipped name or a weights file. By default, what fit left in the run folder.",
+        )
+
+    def before_instantiate_classes(self) -> None:
+        super().before_instantiate_classes()
+        trained = self.folder.path / "model.safetensors"
+        require(self.config.ckpt_path or trained.exists(), f"there is no {trained}: run fit, or give --ckpt_path")
+        self.config.model.init_args.weights = self.config.ckpt_path or str(trained)
+
+    def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
+        # Float32 is what attacks see, and several processes would pad the split with repeats.
+        exact = {"precision": "32-true", "devices": 1, "num_nodes": 1, "strategy": "auto"}
+        return super().instantiate_trainer(logger=self.config_init.trainer.logger or False, **exact)
+
+
+class Attack(Command):
+    name = "attack"
+    module = Audit
+    defaults: ClassVar[dict[str, Any]] = {"devices": 1, "logger": False, "inference_mode": False}
+
+    def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
+        self.model.progress_bar = self.config.trainer.enable_progress_bar is not False  # it counts inputs, not steps
+        return super().instantiate_trainer(enable_progress_bar=False)
+
+
+def attack(arguments: list[str]) -> None:
+    command = Attack(arguments)
+    auditing.attack(command.trainer, command.model, command.datamodule, command.folder)
+    if command.trainer.is_global_zero:
+        publish(command.folder.path)
+
+
+def fit(arguments: list[str]) -> None:
+    command = Fit(arguments)
+    weights = fitting.fit(command.trainer, command.model, command.datamodule, command.folder)
+    command.trainer.print(f"Weights: {weights}")
+
+
+def test(arguments: list[str]) -> None:
+    command = Test(arguments)
+    command.datamodule.serve(command.model.network.domain)
+    command.trainer.test(command.model, datamodule=command.datamodule)

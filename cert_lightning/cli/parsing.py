@@ -1,0 +1,69 @@
+"""What all commands' parsers share: `8/255` as a number, bundled configs, and errors of one line."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jsonargparse
+import yaml
+
+from cert_lightning.errors import UsageError
+from cert_lightning.files import BUNDLED
+
+_LEVELS = re.compile(r"(\d+(?:\.\d+)?) ?/ ?255")
+
+
+def parser_options(command: str) -> dict[str, Any]:
+    load_yaml = jsonargparse.get_loader("yaml")
+    jsonargparse.set_loader("levels", lambda text: _with_numbers(load_yaml(text)), exceptions=(yaml.YAMLError,))
+    return {"prog": f"cert-lightning {command}", "parser_mode": "levels", "exit_on_error": False}
+
+
+def expand(arguments: list[str]) -> list[str]:
+    """Write N/255 as a number, and find a config that ships with the package from any folder."""
+
+    def expanded(argument: str) -> str:
+        flag, equals, value = argument.rpartition("=")
+        if value.startswith("configs/") and not Path(value).exists() and (BUNDLED / value).is_file():
+            value = str(BUNDLED / value)
+        return f"{flag}{equals}{_with_numbers(value)}"
+
+    return [expanded(argument) for argument in arguments]
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """Undo the parser's wrapping of our own errors, and shorten its messages."""
+    try:
+        yield
+    except (argparse.ArgumentError, ValueError) as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, UsageError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or UsageError(_shorten(str(error))) from None
+
+
+def _shorten(message: str) -> str:
+    """Drop the lines about Union types, and about the None that an optional setting might have been."""
+    lines = (line.strip(" -") for line in message.splitlines())
+    chatter = (
+        "Does not validate against any",
+        "Subtypes:",
+        "Errors:",
+        "Expected a <class 'NoneType'>",
+        "Given value",
+    )
+    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(chatter)))
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(item) for item in value]
+    if isinstance(value, str) and (match := _LEVELS.fullmatch(value)):
+        return float(match[1]) / 255
+    return value

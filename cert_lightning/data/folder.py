@@ -1,0 +1,134 @@
+"""A user's own images. An image's id is its path inside the folder."""
+
+import csv
+import io
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from cert_lightning.data.base import ImageData
+from cert_lightning.data.batches import Example
+from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
+from cert_lightning.errors import UsageError, require
+
+SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+class ImageFolder(ImageData):
+    """The images under ROOT: labelled by a CSV file, by the folders they are in, or not at all.
+
+    Args:
+        labels: A CSV file with the columns path and label. By default ROOT/labels.csv, if it exists.
+        classes: The class names, in the order of the model's outputs.
+        unlabelled: Ignore folders and files of labels, and attack the model's own predictions.
+    """
+
+    def __init__(
+        self,
+        labels: str | None = None,
+        classes: list[str] | None = None,
+        unlabelled: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.labels, self.classes, self.unlabelled = labels, classes, unlabelled
+
+    def examples(self, train: bool) -> list[Example]:
+        require(not train, "an ImageFolder has no training split")
+        names = {} if self.unlabelled else self._label_names()
+        if not names:
+            return [Example(path, self.root / path, None) for path in self._paths()]
+        indices = self._indices(set(names.values()))
+        return [Example(path, self.root / path, indices[name]) for path, name in names.items()]
+
+    def class_names(self) -> list[str] | None:
+        return self.classes
+
+    def _paths(self) -> list[str]:
+        return [file.relative_to(self.root).as_posix() for file in image_files(self.root)]
+
+    def _label_names(self) -> dict[str, str]:
+        table = Path(self.labels or self.root / "labels.csv")
+        if self.labels or table.exists():
+            names = read_labels(table)
+            for path in names:
+                require((self.root / path).is_file(), f"{table} lists {path}, which is not in {self.root}")
+            return names
+        paths = self._paths()
+        names = {path: path.partition("/")[0] for path in paths if "/" in path}
+        loose = next((path for path in paths if path not in names), None)
+        require(not (names and loose), f"{loose} is in no class folder: move it, or set data.unlabelled")
+        return names
+
+    def _indices(self, names: set[str]) -> dict[str, int]:
+        """Names are never numbered by guess: one absent class would shift every label after it."""
+        if self.classes is not None:
+            indices = {name: index for index, name in enumerate(self.classes)}
+        elif all(name.isdecimal() for name in names):
+            indices = {name: int(name) for name in names}
+        else:
+            indices = imagenet_indices()
+        unknown = sorted(names - indices.keys(), key=lambda name: (name.isdecimal(), name))
+        if unknown:
+            raise UsageError(
+                f"which of the model's outputs is the label {unknown[0]!r}? "
+                "List all class names in the model's order as data.classes, or set data.unlabelled"
+            )
+        return indices
+
+
+class SamplePhotos(ImageData):
+    """Four unlabelled photos that come with scikit-image."""
+
+    def examples(self, train: bool) -> list[Example]:
+        require(not train, "the sample photos have no training split")
+        folder = Path(str(files("skimage"))) / "data"
+        names = ["chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
+        return [Example(Path(name).stem, folder / name, None) for name in names]
+
+    def class_names(self) -> list[str]:
+        return imagenet_names()
+
+
+def image_files(folder: Path) -> list[Path]:
+    """Every image below a folder, links included, without hidden files and folders."""
+    require(folder.is_dir(), f"the folder {folder} does not exist: set --data.root")
+    found = sorted(_walk(folder))
+    require(found, f"there are no images in {folder}")
+    return found
+
+
+def _walk(folder: Path) -> list[Path]:
+    found = []
+    for entry in folder.glob("[!.]*"):
+        if entry.is_dir():
+            found += _walk(entry)
+        elif entry.suffix.lower() in SUFFIXES:
+            found.append(entry)
+    return found
+
+
+def read_labels(table: Path) -> dict[str, str]:
+    """The label of each path, from a CSV file as a spreadsheet saves it."""
+    try:
+        text = table.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"cannot read {table} as UTF-8 text: {error}") from error
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
+        for row in rows:
+            header = [cell.lower() for cell in row]
+            if {"path", "label"} <= set(header):
+                return _labels([dict(zip(header, row, strict=False)) for row in rows], table)
+    raise UsageError(f"{table} needs a header row with the columns path and label")
+
+
+def _labels(rows: list[dict[str, str]], table: Path) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for row in rows:
+        path, label = row.get("path", "").replace("\\", "/"), row.get("label", "").removesuffix(".0")
+        require(path and label, f"{table} has a row without a path or a label: {', '.join(row.values())}")
+        require(labels.setdefault(path, label) == label, f"{table} gives {path} two labels")
+    require(labels, f"{table} lists no images")
+    return labels

@@ -1,0 +1,6 @@
+"""What changes the model's answers."""
+
+from cert_lightning.defenses.randomized import RandPost, RandPre
+from cert_lightning.query.guards import Defense
+
+__all__ = ["Defense", "RandPost", "RandPre"]

@@ -1,0 +1,100 @@
+"""Images as (channels, height, width) in [0, 1], on the 8-bit grid."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from cert_lightning.domains.base import Domain
+from cert_lightning.errors import UsageError, first_line, require
+
+MAX_FILE_PIXELS = 80_000_000
+MAX_INPUT_PIXELS = 2048 * 2048
+
+Picture = Path | bytes | Image.Image
+
+
+@dataclass(frozen=True)
+class Images(Domain):
+    """The image space, and how a file is brought to a network's resolution.
+
+    Args:
+        size: Side of the square that the network takes. None leaves every image at its own size.
+        crop: Share of the resized image's shorter side that the centre crop keeps.
+        interpolation: A Pillow filter's name.
+        channels: 3 for colour, 1 for greyscale. None reads colour and accepts both.
+    """
+
+    name = "image"
+    suffix = ".png"
+    low = 0.0
+
+    size: int | None = None
+    crop: float = 1.0
+    interpolation: str = "bilinear"
+    channels: int | None = None
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        require(
+            len(shape) == 3 and shape[0] in (1, 3),
+            f"an image must have shape (1 or 3 channels, height, width), not {shape}",
+        )
+        expected = (self.channels or shape[0], self.size or shape[1], self.size or shape[2])
+        require(shape == expected, f"the model takes images of shape {expected}, not {shape}")
+        require(
+            shape[1] * shape[2] <= MAX_INPUT_PIXELS,
+            f"an image of {shape[2]}x{shape[1]} is past the limit of {MAX_INPUT_PIXELS:,} pixels: resize it",
+        )
+
+    def quantize(self, values: Tensor) -> Tensor:
+        return values.mul(255).round_().clamp_(0, 255).div_(255)
+
+    def encode(self, example: Tensor) -> bytes:
+        pixels = example.mul(255).round().clamp(0, 255).byte().permute(1, 2, 0).squeeze(2)
+        file = io.BytesIO()
+        Image.fromarray(pixels.numpy()).save(file, format="PNG", compress_level=1)
+        return file.getvalue()
+
+    def read(self, picture: Picture) -> Tensor:
+        return to_pixels(self.open(picture)) / 255
+
+    def open(self, picture: Picture) -> Image.Image:
+        """A file as the network takes it. One that already has the network's size is left untouched."""
+        image = open_image(picture, "L" if self.channels == 1 else "RGB")
+        if self.size and image.size != (self.size, self.size):
+            return self._resize_and_crop(image, self.size)
+        return image
+
+    def _resize_and_crop(self, image: Image.Image, size: int) -> Image.Image:
+        shorter, resized = min(image.size), int(size / self.crop)
+        width, height = (resized * side // shorter for side in image.size)
+        require(width * height <= MAX_FILE_PIXELS, f"an image of {image.size} is too thin to resize")
+        left, top = round((width - size) / 2), round((height - size) / 2)
+        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+        return image.crop((left, top, left + size, top + size))
+
+
+def open_image(picture: Picture, mode: str = "RGB") -> Image.Image:
+    """Decode a picture, upright and with 8 bits a channel."""
+    if isinstance(picture, Image.Image):
+        return picture.convert(mode)
+    try:
+        with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as file:
+            require(
+                file.width * file.height <= MAX_FILE_PIXELS,
+                f"an image of {file.width}x{file.height} is past the limit of {MAX_FILE_PIXELS:,} pixels",
+            )
+            image = ImageOps.exif_transpose(file)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"cannot read the image: {first_line(error)}") from error
+    if image.mode.startswith("I;16"):  # Pillow would clip these to white
+        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+    return image.convert(mode)
+
+
+def to_pixels(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).contiguous()

@@ -1,0 +1,47 @@
+"""Networks that map images to images."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cert_lightning.models.layers import conv_bn_relu
+
+
+def _two_convs(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(conv_bn_relu(inputs, outputs), conv_bn_relu(outputs, outputs))
+
+
+class UNet(nn.Module):
+    """A three-level U-Net from a normalised noisy image to a clean one on the [0, 1] scale."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.down = nn.ModuleList([_two_convs(3, width), _two_convs(width, 2 * width)])
+        self.bottom = _two_convs(2 * width, 4 * width)
+        self.up = nn.ModuleList([_two_convs(6 * width, 2 * width), _two_convs(3 * width, width)])
+        self.out = nn.Conv2d(width, 3, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for level in self.down:
+            skips.append(level(x))
+            x = F.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for level in self.up:
+            skip = skips.pop()
+            x = level(torch.cat([F.interpolate(x, skip.shape[2:]), skip], dim=1))
+        return self.out(x).sigmoid()
+
+
+def diffusion_unet(size: int, width: int) -> nn.Module:
+    """The noise predictor of a DDPM: four levels of widths 1, 2, 4 and 8, with attention at the bottom."""
+    from diffusers import UNet2DModel
+
+    network: nn.Module = UNet2DModel(
+        sample_size=size,
+        block_out_channels=tuple(width * factor for factor in (1, 2, 4, 8)),
+        down_block_types=("DownBlock2D",) * 4,
+        up_block_types=("UpBlock2D",) * 4,
+        norm_num_groups=8,
+    )
+    return network

@@ -1,0 +1,90 @@
+"""From a name to a model."""
+
+import hashlib
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from cert_lightning.errors import UsageError, first_line, require
+from cert_lightning.files import BUNDLED
+from cert_lightning.models.network import Architecture, Network
+from cert_lightning.models.weights import load_network
+
+CHECKPOINTS = BUNDLED / "checkpoints"
+
+
+def load(source: str | Path, architecture: Architecture | str | None = None) -> Network:
+    """A network in eval mode that takes images in [0, 1].
+
+    Args:
+        source: A shipped name, the path of a weights file, or timm/NAME for pretrained weights.
+        architecture: Needed only for a plain state dict from elsewhere.
+    """
+    if isinstance(architecture, str):
+        architecture = Architecture(architecture)
+    name, path, shipped = str(source), Path(source).expanduser(), shipped_checksums()
+    if name in shipped:
+        path = CHECKPOINTS / f"{name}.safetensors"
+        intact = hashlib.sha256(path.read_bytes()).hexdigest() == shipped[name]
+        require(intact, f"{path} does not match its checksum: install cert_lightning again")
+    if path.is_file():
+        return load_network(path, architecture).eval()
+    require(name.startswith("timm/"), f"{name} is not a file, timm/NAME or one of: {', '.join(shipped)}")
+    require(architecture is None, f"{name} has its own architecture: name none")
+    return _pretrained_timm(name).eval()
+
+
+def resolve(source: str, architecture: Architecture | str | None = None) -> Callable[..., Any]:
+    """As `load`, and also `package.module:name`: a model, or a factory that takes no arguments."""
+    if Path(source).exists() or not re.fullmatch(r"[\w.]+:[\w.]+", source):
+        return load(source, architecture)
+    module, _, attributes = source.partition(":")
+    try:
+        found: Any = reduce(getattr, attributes.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"cannot import {source}: {first_line(error)}") from error
+    require(callable(found), f"{source} is not callable")
+    model: Callable[..., Any] = found() if _is_factory(found) else found
+    return model
+
+
+def shipped_checksums() -> dict[str, str]:
+    lines = (CHECKPOINTS / "SHA256SUMS").read_text().splitlines()
+    return {file.removesuffix(".safetensors"): checksum for checksum, file in map(str.split, lines)}
+
+
+def _is_factory(candidate: Callable[..., Any]) -> bool:
+    if isinstance(candidate, nn.Module):
+        return False
+    parameters = inspect.signature(candidate).parameters.values()
+    return inspect.isclass(candidate) or all(
+        parameter.default is not parameter.empty or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters
+    )
+
+
+def _pretrained_timm(source: str) -> Network:
+    import timm
+
+    name = source.removeprefix("timm/")
+    require(timm.is_model(name), f"timm has no model named {name!r}")
+    try:
+        body = timm.create_model(name, pretrained=True)
+    except Exception as error:  # the hub, the network and timm each have their own types
+        raise UsageError(f"cannot get the weights of {source}: {first_line(error)}") from error
+    config = timm.data.resolve_model_data_config(body)
+    architecture = Architecture(
+        source,
+        classes=body.num_classes,
+        size=config["input_size"][-1],
+        mean=tuple(config["mean"]),
+        std=tuple(config["std"]),
+        crop=config["crop_pct"],
+        interpolation=config["interpolation"],
+    )
+    return Network(architecture, body)

@@ -1,0 +1,100 @@
+"""A network with its preprocessing, built from plain data so that a weights file can describe it."""
+
+import copy
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
+
+from cert_lightning.domains import Images
+from cert_lightning.errors import UsageError, require
+from cert_lightning.models.classifiers import resnext29, vgg16, wide_resnet
+from cert_lightning.models.denoisers import UNet, diffusion_unet
+from cert_lightning.models.encoder import similarity_encoder
+from cert_lightning.models.resnet import ResNet
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Everything about a network but its weights.
+
+    Args:
+        name: For example resnet20, resnet110-projection, vgg16, wrn28-10, resnext29-8x64 or timm/resnet18.
+        classes: Number of outputs of a classifier.
+        size: Side of the square input, in pixels.
+        mean: Subtracted from each channel of an image in [0, 1].
+        std: Divides each channel after that.
+        crop: Share of a resized photo's shorter side that the centre crop keeps.
+        interpolation: The filter that resizes photos.
+    """
+
+    name: str
+    classes: int = 10
+    size: int = 32
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    crop: float = 1.0
+    interpolation: str = "bilinear"
+
+
+class Network(nn.Module):
+    """Takes images in [0, 1] and normalises them itself."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Architecture, body: nn.Module | None = None) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.domain = Images(architecture.size, architecture.crop, architecture.interpolation, channels=3)
+        self.body = _build(architecture) if body is None else body
+        self.register_buffer("mean", torch.tensor(architecture.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(architecture.std).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(self.normalise(images))
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def for_inference(self) -> "Network":
+        """A faster copy that differs only in rounding: channels last, and batch norm folded away."""
+        twin = copy.deepcopy(self).eval().requires_grad_(False)
+        with suppress(Exception):  # a network that cannot be traced stays as it is
+            twin.body = fuse(twin.body, inplace=True)
+        return twin.to(memory_format=torch.channels_last)
+
+
+def _timm(architecture: Architecture) -> nn.Module:
+    import timm
+
+    name = architecture.name.removeprefix("timm/")
+    require(timm.is_model(name), f"timm has no model named {name!r}")
+    body: nn.Module = timm.create_model(name, num_classes=architecture.classes)
+    return body
+
+
+# Each N in a name is a number, which is passed to the builder.
+_BUILDERS: dict[str, Callable[..., nn.Module]] = {
+    "resnetN": lambda spec, depth: ResNet(spec.classes, depth),
+    "resnetN-projection": lambda spec, depth: ResNet(spec.classes, depth, projection=True),
+    "vgg16": lambda spec: vgg16(spec.classes),
+    "wrnN-N": lambda spec, depth, factor: wide_resnet(spec.classes, depth, factor),
+    "resnext29-NxN": lambda spec, groups, width: resnext29(spec.classes, groups, width),
+    "unetN": lambda spec, width: UNet(width),
+    "ddpmN": lambda spec, width: diffusion_unet(spec.size, width),
+    "similarity-encoder": lambda spec: similarity_encoder(spec.size),
+}
+
+
+def _build(architecture: Architecture) -> nn.Module:
+    if re.fullmatch(r"timm/[\w.-]+", architecture.name):
+        return _timm(architecture)
+    for pattern, builder in _BUILDERS.items():
+        if match := re.fullmatch(pattern.replace("N", r"(\d{1,4})"), architecture.name):
+            return builder(architecture, *map(int, match.groups()))
+    raise UsageError(f"unknown architecture {architecture.name!r}: choose from {', '.join(_BUILDERS)}, timm/NAME")

@@ -1,0 +1,58 @@
+"""What an attack is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from cert_lightning.certify.certificate import Certificate
+from cert_lightning.certify.goal import Goal
+from cert_lightning.domains import Domain
+
+Result = TypeVar("Result")
+Steps = Generator[Tensor, Tensor, Result]  # yields batches of queries, and receives their answers
+Norm = Literal["l2", "linf"]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One input as its attack sees it. The model is not here."""
+
+    clean: Tensor
+    goal: Goal
+    domain: Domain
+    remaining: Callable[[], int]  # queries left in the budget
+    stream: Callable[[str], torch.Generator]  # this input's random stream for a purpose
+    examples: Sequence[Tensor]  # inputs of the target class that the attacker owns
+    target: dict[str, Any]  # the model's identity, for a certificate to name
+    run_size: int  # the number of inputs in the run
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a certifiable attack returns. Other attacks return nothing: the referee keeps their best query."""
+
+    alpha: float
+    rpqs: int
+    certificate: Certificate | None = None
+    example: Tensor | None = None
+
+
+class Attack(ABC):
+    feedback: ClassVar[Literal["labels", "scores"]] = "labels"
+    certifies: ClassVar[bool] = False
+    norm: Norm = "l2"
+    epsilon: float | None = None
+
+    @abstractmethod
+    def run(self, problem: Problem) -> Steps[Outcome | None]: ...
+
+    def check(self, budget: int, run_size: int) -> None:  # noqa: B027 (most attacks take any budget)
+        """Refuse, before any query, a run that cannot work."""
+
+    def surrogate_identity(self) -> dict[str, Any] | None:
+        """The model, if any, that the attacker has besides the queries."""
+        return None

@@ -1,0 +1,164 @@
+"""One input from start to end: screen it, attack it, judge the result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from cert_lightning.certify.goal import NO_ANSWER, Goal
+from cert_lightning.domains import Domain
+from cert_lightning.errors import first_line, require
+from cert_lightning.query.attack import Attack, Outcome, Problem
+from cert_lightning.query.guards import Defense, Detector
+from cert_lightning.query.ledger import Ledger
+from cert_lightning.query.oracle import Oracle
+from cert_lightning.query.record import Record
+from cert_lightning.query.referee import Referee, within
+from cert_lightning.query.scheduler import Job
+from cert_lightning.query.target import labels_of
+from cert_lightning.streams import stream
+
+
+@dataclass(frozen=True)
+class Input:
+    """Read only when its attack starts, so that memory does not grow with the number of inputs."""
+
+    id: str
+    read: Callable[[], Tensor]
+    label: int | None = None
+    target: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is the same for every input of a run."""
+
+    attack: Attack
+    budget: int
+    seed: int
+    domain: Domain
+    defenses: Sequence[Defense]
+    detectors: Sequence[Detector]
+    referee_samples: int
+    examples: Callable[[int], Sequence[Tensor]]  # the attacker's own inputs of a class
+    identity: dict[str, Any]
+    surrogate: str | None
+    run_size: int
+
+
+class Episode:
+    def __init__(self, plan: Plan, item: Input, overhead: int = 0) -> None:
+        self.plan, self.item = plan, item
+        self.stream = partial(stream, plan.seed, item.id)
+        self.ledger = Ledger(plan.budget, overhead=overhead)
+        self.oracle = Oracle(self.ledger, plan.domain, self.stream, plan.defenses, plan.detectors)
+        self.record = Record(item.id, label=item.label, target=item.target, surrogate=plan.surrogate)
+
+    def run(self) -> Job[Record]:
+        try:
+            yield from self._play()
+        except Exception as error:  # it ends this input alone, and no result comes of it
+            self.record.status, self.record.message = "error", first_line(error)
+        return replace(
+            self.record,
+            queries=self.ledger.queries,
+            overhead=self.ledger.overhead,
+            detected=self.oracle.flagged > 0,
+            queries_to_detection=self.oracle.first_flagged,
+            flagged_queries=self.oracle.flagged,
+        )
+
+    def _play(self) -> Job[None]:
+        clean = self.item.read()
+        self.plan.domain.check(clean)
+        self.record.clean = clean = self.plan.domain.clip(clean)
+        referee = Referee(self.oracle, clean, self.plan.attack.norm)
+        goal = yield from self._screen(referee)
+        if goal is None:
+            self.record.status = "already_wrong"
+            return
+        outcome = yield from self._attack(goal, referee)
+        self.record.trace = referee.trace
+        if self.plan.attack.certifies:
+            yield from self._judge_certificate(outcome, goal, referee)
+        else:
+            yield from self._judge_best_query(goal, referee)
+        if self.record.status != "success" and self.oracle.rejected:
+            self.record.status = "blocked"
+
+    def _screen(self, referee: Referee) -> Job[Goal | None]:
+        """The goal, or None if the model's usual answer is wrong already."""
+        prediction = int((yield from referee.redraw(referee.clean)).mode().values)
+        require(prediction != NO_ANSWER, "the model gives NaN or no answer for the clean input")
+        self.record.prediction = prediction
+        if self.item.label not in (None, prediction):
+            return None
+        require(self.item.target != prediction, f"the target, {prediction}, is this input's own label")
+        return Goal(prediction, self.item.target)
+
+    def _attack(self, goal: Goal, referee: Referee) -> Job[Outcome | None]:
+        plan, attack, clean = self.plan, self.plan.attack, referee.clean
+        examples = [] if goal.target is None else plan.examples(goal.target)
+        examples = [example for example in examples if example.shape == clean.shape]
+        steps = attack.run(
+            Problem(
+                clean.clone(),
+                goal,
+                plan.domain,
+                self.ledger.remaining,
+                self.stream,
+                examples,
+                plan.identity,
+                plan.run_size,
+            )
+        )
+        answer: Any = None
+        while True:
+            try:
+                queries = steps.send(answer)
+            except StopIteration as end:
+                outcome: Outcome | None = end.value
+                return outcome
+            if not self.ledger.remaining():
+                return None
+            received, outputs = yield from self.oracle.query(queries, clean.shape)
+            labels = labels_of(outputs)
+            referee.observe(received, goal.met(labels))
+            done = not attack.certifies and attack.epsilon is not None and within(referee.best_distance, attack.epsilon)
+            if done or len(received) < len(queries):
+                return None
+            answer = labels if attack.feedback == "labels" else outputs
+
+    def _judge_best_query(self, goal: Goal, referee: Referee) -> Job[None]:
+        record = self.record
+        record.status = "failed"
+        if referee.best is not None:
+            frequency = yield from self._keep_example(referee.best, goal, referee)
+            record.success_frequency = frequency
+            if frequency >= 0.5 and within(referee.best_distance, self.plan.attack.epsilon):
+                record.status = "success"
+
+    def _judge_certificate(self, outcome: Outcome | None, goal: Goal, referee: Referee) -> Job[None]:
+        record, samples = self.record, self.plan.referee_samples
+        record.status = "abstained"
+        if outcome is None:
+            return
+        record.alpha, record.rpqs, certificate = outcome.alpha, outcome.rpqs, outcome.certificate
+        if certificate is None or outcome.example is None:
+            return
+        successes = yield from self.oracle.count_successes(certificate.sampler, goal, samples, self.stream("referee"))
+        yield from self._keep_example(outcome.example, goal, referee)
+        record.success_frequency = successes / samples if samples else None
+        record.certificate, record.lower_bound = certificate, certificate.lower_bound
+        record.center_distance = certificate.distance
+        record.status = "success" if within(certificate.distance, self.plan.attack.epsilon) else "failed"
+
+    def _keep_example(self, example: Tensor, goal: Goal, referee: Referee) -> Job[float]:
+        labels = yield from referee.redraw(example)
+        frequency = float(goal.met(labels).double().mean())
+        self.record.adversarial_label = int(labels.mode().values)
+        self.record.adversarial, self.record.example_frequency = example, frequency
+        self.record.distance = float(referee.distances(example[None]))
+        return frequency

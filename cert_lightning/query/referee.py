@@ -1,0 +1,63 @@
+"""Judges an attack from outside its budget."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cert_lightning.certify.sampler import chunks
+from cert_lightning.query.attack import Norm
+from cert_lightning.query.oracle import Oracle
+from cert_lightning.query.scheduler import Job
+from cert_lightning.query.target import labels_of
+
+FIRST_DRAWS = 3
+RANDOM_DRAWS = 40
+ROUNDING_SLACK = 1e-6  # lets a point projected onto the radius in float32 count as within it
+
+
+class Referee:
+    def __init__(self, oracle: Oracle, clean: Tensor, norm: Norm) -> None:
+        self.oracle, self.clean = oracle, clean
+        self.order = math.inf if norm == "linf" else 2
+        self.random = any(defense.random for defense in oracle.defenses)
+        self.best: Tensor | None = None
+        self.best_distance = math.inf
+        self.trace: list[tuple[int, float]] = []  # the query count and distance of each improvement
+
+    def distances(self, inputs: Tensor) -> Tensor:
+        distances: Tensor = torch.linalg.vector_norm((inputs - self.clean).flatten(1), self.order, dim=1)
+        return distances
+
+    def observe(self, received: Tensor, fooled: Tensor) -> None:
+        """Keep the nearest query that fooled the model."""
+        distance, index = self.distances(received).masked_fill_(~fooled, math.inf).min(0)
+        if distance < self.best_distance:
+            self.best, self.best_distance = received[index].clone(), float(distance)
+            self.trace.append((self.oracle.ledger.queries - len(received) + int(index) + 1, self.best_distance))
+
+    def redraw(self, example: Tensor) -> Job[Tensor]:
+        """The labels of fresh queries of one input: a few, or many once the model is known to be random."""
+        outputs = yield from self._repeat(example, FIRST_DRAWS)
+        self.random |= not same_outputs(outputs, outputs[:1])
+        if self.random:
+            outputs = torch.cat([outputs, (yield from self._repeat(example, RANDOM_DRAWS - FIRST_DRAWS))])
+        return labels_of(outputs)
+
+    def _repeat(self, example: Tensor, count: int) -> Job[Tensor]:
+        outputs = []
+        for rows in chunks(count, example):
+            outputs.append((yield from self.oracle.consult(example.expand(rows, *example.shape).clone())))
+        return torch.cat(outputs)
+
+
+def within(distance: float, epsilon: float | None) -> bool:
+    return epsilon is None or distance <= epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
+
+
+def same_outputs(first: Tensor, second: Tensor) -> bool:
+    """Equal labels, or scores that differ by no more than rounding."""
+    if not first.is_floating_point():
+        return bool((first == second).all())
+    scale = float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first, second, rtol=0, atol=1e-3 * scale, equal_nan=True)

@@ -1,0 +1,1 @@
+"""Runs: their folders, resuming, the predict module and metrics."""

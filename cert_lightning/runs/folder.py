@@ -1,0 +1,77 @@
+"""A run folder belongs to one set of settings, and to one process at a time."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from cert_lightning.errors import UsageError, first_line, require
+from cert_lightning.files import check_format, write_atomically
+
+FORMAT = 1
+# These change how fast a run goes, and not what it computes.
+FREE_TO_CHANGE = ("trainer", "run_dir", "ckpt_path", "data.workers", "model.batch_size")
+
+
+class RunFolder:
+    def __init__(self, config: dict[str, Any], name: str = "run") -> None:
+        self.config = config
+        self.settings = dict(_flatten(config))
+        key = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:8]
+        self.path = Path(config.get("run_dir") or f"runs/{name}-{key}").expanduser()
+
+    @contextmanager
+    def claim(self, **contents: Any) -> Iterator[None]:
+        """Lock the folder. One that holds results must be for the same settings and `contents`."""
+        manifest = self.path / "run.json"
+        self.path.mkdir(parents=True, exist_ok=True)
+        foreign = not manifest.exists() and any(self.path.glob("[!.]*"))
+        require(not foreign, f"{self.path} holds files that are not a run's: choose another --run_dir")
+        try:
+            lock = filelock.FileLock(self.path / ".lock", blocking=False).acquire()
+        except filelock.Timeout:
+            raise UsageError(f"another run is using {self.path}") from None
+        with lock:
+            current = {"format": FORMAT, "settings": self.settings, **contents}
+            if has_results(self.path):
+                self._refuse_changes(read_manifest(self.path), json.loads(json.dumps(current)))
+            else:
+                write_atomically(manifest, json.dumps(current, indent=1))
+                write_atomically(self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False))
+            yield
+
+    def _refuse_changes(self, stored: dict[str, Any], current: dict[str, Any]) -> None:
+        old, new = stored["settings"], current["settings"]
+        changes = [f"{key} was {old.get(key)}" for key in old | new if old.get(key) != new.get(key)]
+        changes = changes or [f"the {key} changed" for key in current if stored.get(key) != current[key]]
+        require(not changes, f"cannot resume {self.path}: {', '.join(changes[:3])}. Choose another --run_dir")
+
+
+def has_results(folder: Path) -> bool:
+    return any(next(folder.glob(pattern), None) for pattern in ("records/[!.]*", "*.ckpt", "model.safetensors"))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(manifest["format"], FORMAT, path)
+    except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise UsageError(f"cannot read {path}: {first_line(error)}") from error
+    return manifest
+
+
+def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The settings under the names that they have on the command line."""
+    for key, value in config.items():
+        if prefix + key in FREE_TO_CHANGE:
+            continue
+        if isinstance(value, dict):
+            yield from _flatten(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value

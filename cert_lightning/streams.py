@@ -1,0 +1,21 @@
+"""Random streams and content hashes. Nothing in an attack draws from the global generator."""
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+
+def stream(*key: int | str) -> torch.Generator:
+    """The generator that belongs to a key such as (seed, input id, purpose)."""
+    seed = hashlib.sha256(repr(key).encode()).digest()[:8]
+    return torch.Generator().manual_seed(int.from_bytes(seed))
+
+
+def digest(*tensors: Tensor) -> str:
+    """SHA-256 of the tensors' shapes, types and values, whatever their device or memory layout."""
+    state = hashlib.sha256()
+    for tensor in tensors:
+        state.update(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
+        state.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return state.hexdigest()

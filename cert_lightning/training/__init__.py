@@ -1,0 +1,11 @@
+"""One LightningModule for each thing that is trained."""
+
+from cert_lightning.training.base import Learner
+from cert_lightning.training.classifier import Classifier
+from cert_lightning.training.denoiser import Denoiser
+from cert_lightning.training.diffusion import Diffusion
+from cert_lightning.training.noise_detector import NoiseDetector
+from cert_lightning.training.similarity import SimilarityEncoder
+from cert_lightning.training.trades import Trades
+
+__all__ = ["Classifier", "Denoiser", "Diffusion", "Learner", "NoiseDetector", "SimilarityEncoder", "Trades"]

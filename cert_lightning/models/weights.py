@@ -44,6 +44,7 @@ def load_network(path: Path, architecture: Architecture | None = None) -> Networ
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], str | None]:
+    content: dict[str, Any]
     try:
         if path.suffix.lower() == ".safetensors":
             with safetensors.safe_open(path, "pt") as file:

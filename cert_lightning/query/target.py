@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -51,11 +52,7 @@ def identify(model: Model) -> dict[str, Any]:
 def exact_inference(model: Model) -> Iterator[None]:
     """Eval mode and no TF32, both put back afterwards."""
     modes = {layer: layer.training for layer in model.modules()} if isinstance(model, nn.Module) else {}
-    backends: list[Any] = [
-        torch.backends.cuda.matmul,
-        torch.backends.cudnn.conv,
-        torch.backends.mkldnn.matmul,
-    ]
+    backends = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")(torch.backends)
     precisions = [backend.fp32_precision for backend in backends]
     if isinstance(model, nn.Module):
         model.eval()

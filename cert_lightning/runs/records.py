@@ -55,7 +55,8 @@ class RecordStore:
         """Unless `whole`, the tensors and the certificate are left on disk."""
         with tensor_files.read(self.path("records", input_id), "record", FORMAT) as (fields, file):
             tensors = {name: file.get_tensor(name).clone() for name in file.keys() if whole}  # noqa: SIM118
-            record = Record(**fields | {"trace": [tuple(point) for point in fields["trace"]]}, **tensors)
+            fields["trace"] = [tuple(point) for point in fields["trace"]]
+            record = Record(**fields, **tensors)
         if whole and record.lower_bound is not None:
             record.certificate = Certificate.load(self.path("certificates", input_id))
         return record

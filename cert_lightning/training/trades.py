@@ -84,7 +84,7 @@ class Trades(Learner):
         for _ in range(steps):
             with torch.enable_grad(), _uncached_autocast(images):
                 (slope,) = torch.autograd.grad(objective(self.network(point.requires_grad_())), point)
-            unit = slope.sign() if self.norm == "linf" else F.normalize(slope, dim=(1, 2, 3), eps=1e-30)
+            unit = slope.sign() if self.norm == "linf" else F.normalize(slope.flatten(1), eps=1e-30).view_as(slope)
             point = self._project(images, point.detach() + step_size * unit - images)
         return point
 

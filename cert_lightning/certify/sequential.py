@@ -34,9 +34,10 @@ class SequentialTest:
         return next(more for more in count() if self._refutes(self.p, self.successes + more, self.samples + more))
 
     def could_pass(self, more: int, optimism: float) -> bool:
-        """Whether `more` samples would do, at a rate `optimism` standard errors above the one seen so far."""
-        seen = (self.successes + 1) / (self.samples + 2)
-        rate = min(1.0, seen + optimism * math.sqrt(seen * (1 - seen) / (self.samples + 1)))
+        """Whether `more` samples would do, at a rate `optimism` deviations above the posterior mean."""
+        weight = sum(self._prior) + self.samples
+        mean = (self._prior[0] + self.successes) / weight
+        rate = min(1.0, mean + optimism * math.sqrt(mean * (1 - mean) / (weight + 1)))
         return self._refutes(self.p, self.successes + rate * more, self.samples + more)
 
     def lower_bound(self) -> float:

@@ -53,6 +53,9 @@ class Attack(ABC):
     def check(self, budget: int, run_size: int) -> None:  # noqa: B027 (most attacks take any budget)
         """Refuse, before any query, a run that cannot work."""
 
+    def check_input(self, example: Tensor) -> None:  # noqa: B027 (most attacks take any input)
+        """Refuse inputs of a kind that the attack cannot handle."""
+
     def surrogate_identity(self) -> dict[str, Any] | None:
         """The model, if any, that the attacker has besides the queries."""
         return None

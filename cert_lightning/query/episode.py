@@ -125,9 +125,11 @@ class Episode:
                 return None
             received, outputs = yield from self.oracle.query(queries, clean.shape)
             labels = labels_of(outputs)
-            referee.observe(received, goal.met(labels))
-            done = not attack.certifies and attack.epsilon is not None and within(referee.best_distance, attack.epsilon)
-            if done or len(received) < len(queries):
+            if not attack.certifies:
+                referee.observe(received, goal.met(labels))
+                if attack.epsilon is not None and within(referee.best_distance, attack.epsilon):
+                    return None
+            if len(received) < len(queries):
                 return None
             answer = labels if attack.feedback == "labels" else outputs
 

@@ -36,6 +36,7 @@ class Probe:
     def _check_model(self, example: Tensor) -> Tensor:
         self.plan.domain.check(example)
         example = self.plan.domain.clip(example)
+        self.plan.attack.check_input(example)
         twice = self._ask(example, example)
         require((labels_of(twice) != NO_ANSWER).any(), "the model gives NaN or no answer for clean inputs")
         if twice.ndim == 2 and same_outputs(twice[0], twice[1]):

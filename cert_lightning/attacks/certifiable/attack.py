@@ -6,6 +6,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier, level_of_try
+from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import PaperSearch
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
@@ -15,7 +16,7 @@ from cert_lightning.errors import require
 from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
 from cert_lightning.query.target import Model
 
-SEARCHES: dict[str, type[Search]] = {"paper": PaperSearch}
+SEARCHES: dict[str, type[Search]] = {"guided": GuidedSearch, "paper": PaperSearch}
 
 
 class Certifiable(Attack):
@@ -38,7 +39,7 @@ class Certifiable(Attack):
         p: float = 0.1,
         noise: Noise | None = None,
         alpha: float = 0.001,
-        search: Literal["paper"] | Search = "paper",
+        search: Literal["guided", "paper"] | Search = "guided",
         surrogate: str | Model | None = None,
         epsilon: float | None = None,
         share_alpha: bool = False,
@@ -64,6 +65,10 @@ class Certifiable(Attack):
             budget >= fewest,
             f"a budget of {budget} cannot prove p = {self.p:g}: that takes {fewest} queries or more",
         )
+
+    def check_input(self, example: Tensor) -> None:
+        if self.surrogate:
+            self.surrogate.check(example)
 
     def surrogate_identity(self) -> dict[str, Any] | None:
         return self.surrogate.identity if self.surrogate else None

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from cert_lightning.certify.goal import Goal
 from cert_lightning.certify.sampler import chunk_rows
-from cert_lightning.errors import require
+from cert_lightning.errors import UsageError, first_line
 from cert_lightning.models import Network, load
 from cert_lightning.models.loading import resolve
 from cert_lightning.query.target import Model, device_of, exact_inference, identify
 
-Objective = Callable[[Tensor], Tensor]  # from a batch of outputs to a value for each
 GRADIENT_ROWS = 32
 
 
@@ -37,20 +36,25 @@ class Surrogate:
         surrogate.size = None
         return surrogate
 
+    def check(self, example: Tensor) -> None:
+        try:
+            self.gradients(example[None], lambda inputs, _: self.forward(inputs))
+        except Exception as error:
+            raise UsageError(f"the surrogate gives no gradient for these inputs: {first_line(error)}") from error
+
     def __call__(self, inputs: Tensor) -> Tensor:
         """A vector of outputs for each input."""
         with exact_inference(self.model):
-            return torch.cat([self._forward(part) for part in self._split(inputs)])
+            return torch.cat([self.forward(part) for part in self._split(inputs)])
 
     def gradients(self, inputs: Tensor, objective: Callable[[Tensor, slice], Tensor]) -> Tensor:
-        """The gradient at each input. `objective` takes the outputs for a slice of the inputs, and that slice."""
+        """The gradient at each input. `objective` takes a slice of the inputs and that slice, and calls `forward`."""
         found, start = [], 0
-        with exact_inference(self.model), torch.enable_grad():
+        with exact_inference(self.model), torch.inference_mode(False), torch.enable_grad():
             for part in self._split(inputs):
-                part = part.detach().requires_grad_()
-                outputs = self._forward(part)
-                require(outputs.requires_grad, "the surrogate must be differentiable")
-                (gradient,) = torch.autograd.grad(objective(outputs, slice(start, start + len(part))).sum(), part)
+                part = part.clone().requires_grad_()
+                values = objective(part, slice(start, start + len(part)))
+                (gradient,) = torch.autograd.grad(values.sum(), part)
                 found.append(gradient)
                 start += len(part)
         return torch.cat(found).nan_to_num_(0, 0, 0)
@@ -58,11 +62,11 @@ class Surrogate:
     def _split(self, inputs: Tensor) -> tuple[Tensor, ...]:
         return inputs.split(min(GRADIENT_ROWS, max(1, chunk_rows(inputs[0]) // 4)))
 
-    def _forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         if self.size and inputs.ndim == 4 and inputs.shape[2:] != (self.size, self.size):
             inputs = F.interpolate(inputs, self.size, mode="bilinear", antialias=True)
-        outputs: Tensor = self.model(inputs.to(self.device).clone())
-        return outputs.flatten(1).float().cpu()
+        outputs: Tensor = self.model(inputs.to(self.device, copy=True))
+        return outputs.reshape(len(inputs), -1).float().cpu()
 
 
 def margin(scores: Tensor, goal: Goal) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from scipy.special import ndtri
 from torch import Generator, Tensor
 
-from cert_lightning.attacks.certifiable.rpq import ParallelQuery
+from cert_lightning.attacks.certifiable.paper.rpq import ParallelQuery
 from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.certify.shift import is_exact, longest_step, shifted_bound

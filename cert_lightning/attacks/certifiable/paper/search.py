@@ -6,15 +6,15 @@ from typing import Literal
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
-from cert_lightning.attacks.certifiable.localization import (
+from cert_lightning.attacks.certifiable.paper.localization import (
     ascending_centers,
     bisect,
     first_passing,
     random_centers,
 )
-from cert_lightning.attacks.certifiable.rpq import ParallelQuery
+from cert_lightning.attacks.certifiable.paper.rpq import ParallelQuery
+from cert_lightning.attacks.certifiable.paper.shifting import GeometricShifting
 from cert_lightning.attacks.certifiable.search import Search
-from cert_lightning.attacks.certifiable.shifting import GeometricShifting
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
 from cert_lightning.certify import bounds
 from cert_lightning.certify.certificate import Certificate

@@ -6,7 +6,7 @@ from itertools import chain, count, islice
 import torch
 from torch import Tensor
 
-from cert_lightning.attacks.certifiable.rpq import ParallelQuery
+from cert_lightning.attacks.certifiable.paper.rpq import ParallelQuery
 from cert_lightning.attacks.certifiable.surrogate import Surrogate, margin
 from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.query.attack import Problem, Steps
@@ -59,7 +59,8 @@ def ascending_centers(
         draws = noise.sample((min(query.samples, 4 * chunk_rows(clean)), *clean.shape), generator)
         anchors = None if white_box else surrogate(clip(clean + draws))
 
-        def objective(outputs: Tensor, rows: slice, anchors: Tensor | None = anchors) -> Tensor:
+        def objective(inputs: Tensor, rows: slice, anchors: Tensor | None = anchors) -> Tensor:
+            outputs = surrogate.forward(inputs)
             return margin(outputs, problem.goal) if anchors is None else (outputs - anchors[rows]).norm(dim=1)
 
         if center is clean:  # the feature distance has no gradient at the input itself

@@ -1,0 +1,86 @@
+"""The last stage: find how far along the ray the success rate is just enough, and certify there."""
+
+from bisect import bisect_left
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from cert_lightning.attacks.certifiable.certifier import Certifier
+from cert_lightning.attacks.certifiable.guided.descent import working_rate
+from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
+from cert_lightning.certify.certificate import Certificate
+from cert_lightning.query.attack import Steps
+
+ROUND = 3
+SLACK = 1.5  # a try is given this many times the queries that it typically takes
+EXAMPLE_QUERIES = 5  # left for Phase III
+OPTIMISM = 0.8
+# The lengths that can be tried, as multiples of the ray's. They are dense where the answer usually is.
+LENGTHS = np.r_[0, np.geomspace(0.05, 0.5, 12), np.geomspace(0.52, 3, 70), np.geomspace(3.2, 40, 20)]
+
+
+class RateCurve:
+    """A posterior over S-shaped curves for the success rate along the ray."""
+
+    def __init__(self, p: float) -> None:
+        self.rates, prior = _curves(working_rate(p))
+        self.log_posterior = np.log(prior)
+
+    def observe(self, place: int, successes: int, samples: int) -> None:
+        rates = self.rates[place]
+        self.log_posterior += successes * np.log(rates) + (samples - successes) * np.log1p(-rates)
+
+    def nearest(self, rate: float) -> int:
+        """The first place in LENGTHS that is expected to reach `rate`, or else the last."""
+        posterior = np.exp(self.log_posterior - self.log_posterior.max())
+        return bisect_left(self.rates[:-1], rate * posterior.sum(), key=posterior.dot)
+
+
+@lru_cache(4)
+def _curves(rate: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Curves that pass `rate` at some length, over some width, and a prior that expects it at the ray's end."""
+    passes_at = np.r_[np.linspace(-2, 0.3, 10), np.geomspace(0.4, 3, 50), np.geomspace(3.3, 20, 10)]
+    widths = np.geomspace(0.03, 4, 10)
+    curves = ndtr(ndtri(rate) + (LENGTHS[:, None, None] - passes_at[:, None]) / widths)
+    heavy_tailed = np.gradient(passes_at) / (1 + ((passes_at - 1.03) / 0.15) ** 2)
+    prior = np.outer(heavy_tailed, np.exp(-(np.log(widths / 0.19) ** 2) / 2))
+    return curves.reshape(len(LENGTHS), -1).clip(0.002, 0.998), prior.ravel()
+
+
+def affordable_rate(certifier: Certifier, queries: float) -> float:
+    """The lowest rate at which the next try typically passes within `queries`, or else a rate near 1."""
+    rates = (certifier.p + (1 - certifier.p) * np.linspace(0.02, 0.95, 94)).tolist()
+    return float(rates[bisect_left(rates[:-1], True, key=lambda rate: certifier.cost(rate) <= queries)])
+
+
+def safe_cost(certifier: Certifier) -> float:
+    """About how long a try takes where nearly every sample succeeds."""
+    return certifier.cost(affordable_rate(certifier, 0))
+
+
+def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certificate | None]:
+    """Spend what is left on tries, each as near as its queries allow. If none passes, `safety` goes to a far one."""
+    certifier, curve = scout.certifier, RateCurve(scout.p)
+    lengths = LENGTHS * max(ray.length, 4 * scout.noise.width)
+    aim = affordable_rate(certifier, (scout.remaining() - calibration - safety) / SLACK)
+    for _ in range(calibration // ROUND):
+        place = curve.nearest(aim)
+        curve.observe(place, (yield from scout.successes(scout.center(ray.direction, lengths[place]), ROUND)), ROUND)
+
+    best, best_place = None, len(lengths)
+    while True:
+        limit = scout.remaining() - (EXAMPLE_QUERIES if best else safety)
+        last_chance = not best and limit < safety / 2
+        aim = affordable_rate(certifier, 0 if last_chance else limit / SLACK)
+        place = curve.nearest(aim)
+        if place >= best_place:
+            return best
+        center = scout.center(ray.direction, lengths[place])
+        certificate = yield from certifier.test(center, aim, scout.remaining() if last_chance else limit, OPTIMISM)
+        if not certifier.last_test.samples:  # too few queries are left for any try
+            return best
+        curve.observe(place, certifier.last_test.successes, certifier.last_test.samples)
+        if certificate:
+            best, best_place = certificate, place

@@ -1,0 +1,38 @@
+"""Rays from the clean input, and noisy queries along them."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cert_lightning.attacks.certifiable.certifier import Certifier
+from cert_lightning.query.attack import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class Ray:
+    direction: Tensor  # of unit length
+    length: float
+
+
+class Scout:
+    """The search's only way to query, so every query carries fresh noise of the certified kind."""
+
+    def __init__(self, certifier: Certifier) -> None:
+        problem = self.problem = certifier.problem
+        self.certifier, self.noise, self.p = certifier, certifier.noise, certifier.p
+        self.clean, self.goal, self.domain = problem.clean, problem.goal, problem.domain
+        self.remaining = problem.remaining
+        self.generator = problem.stream("search")
+        self.diameter = (self.domain.high - self.domain.low) * self.clean.numel() ** 0.5
+
+    def center(self, direction: Tensor, length: float) -> Tensor:
+        return self.domain.clip(self.clean.add(direction, alpha=length))
+
+    def labels(self, centers: Tensor) -> Steps[Tensor]:
+        """One query around each centre."""
+        self.certifier.rpqs += 1
+        return (yield self.domain.quantize(self.noise.sample(centers.shape, self.generator).add_(centers)))
+
+    def successes(self, center: Tensor, count: int) -> Steps[int]:
+        labels = yield from self.labels(center.expand(count, *center.shape))
+        return int(self.goal.met(labels).sum())

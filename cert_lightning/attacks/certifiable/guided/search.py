@@ -1,0 +1,73 @@
+"""The default search: try the input itself, race, descend, land."""
+
+import math
+from dataclasses import dataclass
+from itertools import count
+
+from scipy.special import bdtr
+
+from cert_lightning.attacks.certifiable.certifier import Certifier
+from cert_lightning.attacks.certifiable.guided.arms import Arms
+from cert_lightning.attacks.certifiable.guided.descent import LOST_LENGTH, Descent
+from cert_lightning.attacks.certifiable.guided.landing import land, safe_cost
+from cert_lightning.attacks.certifiable.guided.race import race
+from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
+from cert_lightning.attacks.certifiable.search import Search
+from cert_lightning.attacks.certifiable.surrogate import Surrogate
+from cert_lightning.certify.certificate import Certificate
+from cert_lightning.query.attack import Steps
+
+GLANCE = 6  # queries at the input itself
+RACE = 5.7  # times the square root of the search's queries
+TEST_SHARE = 0.12  # of the budget, for the certifier's near tries
+SAFE_TRIES = 2.6
+MOST_REPEATS = 12
+
+
+@dataclass(frozen=True)
+class GuidedSearch(Search):
+    """Learns from every answer which directions the model is sensitive to. It has no settings."""
+
+    def run(self, certifier: Certifier, surrogate: Surrogate | None) -> Steps[Certificate | None]:
+        scout = Scout(certifier)
+        if certificate := (yield from _try_the_input(scout)):
+            return certificate
+        budget, safety = scout.remaining(), math.ceil(SAFE_TRIES * safe_cost(certifier))
+        calibration = round(budget**0.5)
+        reserve = min(round(TEST_SHARE * budget) + calibration + safety, 3 * budget // 4)
+        ray = yield from _find_ray(scout, Arms(scout, surrogate), reserve, min(safety, reserve))
+        if ray is None:
+            return None
+        return (yield from land(scout, ray, min(calibration, max(0, scout.remaining() - safety)), safety))
+
+
+def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
+    """Wide noise often fools the model with the centre at the input itself."""
+    p, glance = scout.p, min(GLANCE, scout.remaining())
+    successes = yield from scout.successes(scout.clean, glance)
+    if not successes or bdtr(successes, glance, p) < 0.05:
+        return None
+    expected = max((successes + p) / (glance + 1), p + (1 - p) / 4)
+    limit = max(scout.remaining() // 3, round(2 * safe_cost(scout.certifier)))
+    return (yield from scout.certifier.test(scout.clean, expected, limit))
+
+
+def _find_ray(scout: Scout, arms: Arms, reserve: int, safety: int) -> Steps[Ray | None]:
+    """Race and descend until `reserve` is left. A descent that strays starts again, more warily."""
+    targeted = scout.goal.target is not None
+    # Long probes tend to fool a model, so the centre can start inside the winning ray. But they leave a
+    # target class, and they cost successes where nearly all are needed.
+    boldness, share = (0.75, 0.95) if targeted or scout.p > 0.5 else (1.0, 0.62)
+    repeats = min(round(0.8 / (1 - scout.p)), MOST_REPEATS) + targeted  # so that noise alone rarely wins
+    fallback = None
+    for restarts in count():
+        left = max(0, scout.remaining() - reserve)
+        queries = min(round(RACE * left**0.5), left // 2)
+        winner = yield from race(scout, arms, repeats + restarts, queries, patience=scout.remaining() - safety)
+        if winner is None:
+            break
+        fallback = winner
+        descent = Descent(scout, arms, Ray(winner.direction, share * winner.length), boldness * 0.7**restarts)
+        if ray := (yield from descent.run(scout.remaining() - reserve, LOST_LENGTH * winner.length)):
+            return ray
+    return fallback

@@ -1,0 +1,224 @@
+"""The commands, as a user runs them."""
+
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import pytest
+import torch
+import yaml
+from support import ROOT, make_photos, png, random_pixels
+
+import cert_lightning as cl
+from cert_lightning.models import Network, loading
+from cert_lightning.models.weights import save_network
+
+CONFIGS = ROOT / "configs" / "attack"
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
+
+
+def own_photos(folder, count=3, target="support:brightness"):
+    photos = make_photos(folder / "photos", [f"{index}.png" for index in range(count)])
+    data = ["--data", "ImageFolder", "--data.root", photos]
+    return ["attack", "--model.target", target, "--model.budget", 200, *data, "--run_dir", folder / "run"]
+
+
+def start(*arguments):
+    return subprocess.Popen([sys.executable, "-m", "cert_lightning", *map(str, arguments)], env=ENVIRONMENT)
+
+
+def rows(run):
+    return list(csv.DictReader((run / "results.csv").read_text().splitlines()))
+
+
+def test_attack_sample_and_verify_on_real_images(cli, real_data, tmp_path):
+    weights, run = real_data / "models" / "cifar10_resnet20.safetensors", tmp_path / "run"
+    target = ["--model.target", weights, "--model.architecture", "resnet20", "--model.budget", 450]
+    printed = cli("attack", "--config", CONFIGS / "cifar10.yaml", *target, "--data.ids", "[0,1,2]", "--run_dir", run)
+    assert str(run / "report.html") in printed
+    assert list(rows(run)[0])[:4] == ["id", "status", "queries", "distance"]
+    summary = json.loads((run / "summary.json").read_text())
+    assert (summary["clean_accuracy"], summary["certified_rate"]) == (1, 1)
+    assert summary["center_distance"] < 2
+    assert (run / "report.html").read_text().count("data:image/png") == 9
+
+    certificate = run / "certificates" / "0.safetensors"
+    verdict = cli("verify", certificate, "--config", run / "config.yaml", "--seed", 0)
+    assert verdict.startswith("confirmed")
+    assert "This is the model" in verdict
+    verdict = cli("verify", certificate, "--target", "cifar10-resnet20-trades-linf", "-n", 300, status=1)
+    assert verdict.startswith("refuted")
+    assert "NOT the model" in verdict
+
+    # The files, given back as a user's inputs with the true label, are the samples, and some fool the model.
+    cli("sample", certificate, "-n", 40, "--out", tmp_path / "samples" / "3")
+    data = ["--data", "ImageFolder", "--data.root", tmp_path / "samples", "--model.budget", 10]
+    cli("attack", *target, *data, "--run_dir", tmp_path / "again")
+    again = list(cl.read_records(tmp_path / "again"))
+    assert torch.equal(torch.stack([record.clean for record in again]), cl.Certificate.load(certificate).sample(40))
+    assert sum(record.status == "already_wrong" for record in again) >= 4
+
+
+@pytest.mark.parametrize("config", sorted(path.name for path in CONFIGS.glob("*.yaml")))
+def test_every_config_runs(cli, tiny_data, tmp_path, monkeypatch, config):
+    def stand_in(name):  # for the hub
+        return Network(cl.Architecture("resnet8", classes=1000))
+
+    monkeypatch.setattr(loading, "_pretrained_timm", stand_in)
+    monkeypatch.chdir(tmp_path)
+    save_network(stand_in(""), tmp_path / "runs/cifar100-resnet20/model.safetensors", {})
+    cli(
+        "attack",
+        "--config",
+        f"configs/attack/{config}",
+        "--data.root",
+        tiny_data,
+        "--data.limit",
+        2,
+        "--model.budget",
+        100,
+    )
+    (run,) = tmp_path.glob(f"runs/{config.removesuffix('.yaml')}-????????")
+    assert {row["status"] for row in rows(run)} <= {"success", "abstained", "already_wrong"}
+    assert len(rows(run)) == 2
+
+
+def test_overlays_and_numbers_as_people_type_them(cli, tmp_path):
+    overlay = tmp_path / "overlay.yaml"
+    overlay.write_bytes(
+        b"\xef\xbb\xbfmodel:\r\n  defenses: [{class_path: RandPre, init_args: {sigma: 1e-3}}]\r\n"
+        b"  attack: {class_path: Certifiable, init_args: {noise: {class_path: Laplace, init_args: {sigma: 8/255}}}}\r\n"
+    )
+    cli(
+        *own_photos(tmp_path, 1),
+        "--config",
+        overlay,
+        "--model.attack.epsilon=510/255",
+        "--model.attack.search",
+        "paper",
+    )
+    (record,) = cl.read_records(tmp_path / "run")
+    assert record.certificate.noise == cl.noise.Laplace(8 / 255)
+    assert record.certificate.target == {"name": "brightness", "weights": None, "defenses": ["RandPre(sigma=0.001)"]}
+    saved = tmp_path / "run" / "config.yaml"
+    assert yaml.safe_load(saved.read_text())["model"]["attack"]["init_args"]["epsilon"] == 2
+    assert "unknown" in cli("verify", next((tmp_path / "run/certificates").iterdir()), "--config", saved)
+    cli("attack", "--config", saved)  # the saved config resumes its own run
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_stopped_run_resumes_with_no_input_lost_or_repeated(cli, tmp_path, stop):
+    command = own_photos(tmp_path, 60)
+    process, records = start(*command, "--model.batch_size", 1), tmp_path / "run" / "records"
+    while len(list(records.glob("[!.]*"))) < 3 and process.poll() is None:
+        time.sleep(0.01)
+    process.send_signal(stop)
+    assert process.wait(60) == -stop
+    finished = {path: path.stat().st_mtime_ns for path in records.glob("[!.]*")}
+    assert len(finished) < 60
+    cli("report", tmp_path / "run")
+    assert "Unfinished" in (tmp_path / "run" / "report.html").read_text()
+    cli(*command)
+    cli(*command, "--run_dir", tmp_path / "whole")
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
+    resumed, whole = ([row | {"overhead": ""} for row in rows(tmp_path / run)] for run in ("run", "whole"))
+    assert resumed == whole
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_two_processes_attack_each_input_once(tmp_path, count):
+    two = ["--trainer.devices", 2, "--trainer.accelerator", "cpu", "--trainer.strategy", "ddp"]
+    assert start(*own_photos(tmp_path, count), *two).wait(200) == 0
+    assert [(row["id"], row["status"]) for row in rows(tmp_path / "run")] == [
+        (f"{i}.png", "success") for i in range(count)
+    ]
+
+
+def test_resuming_is_refused_after_a_change(cli, tmp_path):
+    weights = tmp_path / "w.safetensors"
+    save_network(Network(cl.Architecture("resnet8", size=8)), weights, {})
+    command, original = own_photos(tmp_path, 2, weights), weights.read_bytes()
+    cli(*command)
+    results = (tmp_path / "run" / "results.csv").read_text()
+    assert "model.budget was 200" in cli(*command, "--model.budget", 300, status=2)
+    save_network(Network(cl.Architecture("resnet8", size=8)), weights, {})
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert "the model changed" in cli(*command, status=2)
+    weights.write_bytes(original)
+    cli(*command, "--model.batch_size", 3)
+    (tmp_path / "photos" / "0.png").write_bytes(png(random_pixels(9, 8, 8)))
+    assert "the data changed" in cli(*command, status=2)
+    assert (tmp_path / "run" / "results.csv").read_text() == results
+
+
+def test_resuming_notices_that_a_bare_callable_changed(cli, tmp_path, monkeypatch):
+    def scorer(offset):
+        return lambda images: torch.stack([images.mean((1, 2, 3)), images[:, 0, 0, 0] - offset], 1)
+
+    command = own_photos(tmp_path, 1, "support:scores")
+    monkeypatch.setattr("support.scores", scorer(0.2), raising=False)
+    cli(*command)
+    monkeypatch.setattr("support.scores", scorer(0.3))
+    assert "answers changed" in cli(*command, status=2)
+
+
+def test_a_folder_that_is_in_use_or_not_ours_is_left_alone(cli, tmp_path):
+    command = own_photos(tmp_path)
+    with filelock.FileLock(tmp_path / "run" / ".lock"):
+        assert "another run" in cli(*command, status=2)
+    (tmp_path / "run" / "results.csv").write_text("mine")
+    assert "not a run's" in cli(*command, status=2)
+    assert (tmp_path / "run" / "results.csv").read_text() == "mine"
+
+
+def test_names_stay_text_and_a_broken_file_is_one_error(cli, tmp_path):
+    command = own_photos(tmp_path, 0)
+    make_photos(tmp_path / "photos", ["<script>.png", "=1+1.png", "a..png"])
+    (tmp_path / "photos" / "0.png").write_bytes(b"not an image")
+    assert "1 of the inputs ended in an error" in cli(*command)
+    statuses = {row["id"]: row["status"] for row in rows(tmp_path / "run")}
+    assert statuses == {"0.png": "error", "<script>.png": "success", "'=1+1.png": "success", "a..png": "success"}
+    assert "<script>" not in (tmp_path / "run" / "report.html").read_text()
+    assert len(list((tmp_path / "run" / "certificates").iterdir())) == 3
+
+
+def test_a_targeted_run_takes_its_examples_from_the_data(cli, real_data, tmp_path):
+    flags = ["--model.goal", "next", "--data.ids", "[1,2]", "--model.budget", 300, "--run_dir", tmp_path]
+    cli("attack", "--config", CONFIGS / "cifar10.yaml", *flags)
+    assert [(row["label"], row["adversarial_label"]) for row in rows(tmp_path)] == [("8", "9")] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--config", "absent.yaml"], "absent.yaml"),
+        (["--model.target", "absent.ckpt"], "absent.ckpt is not a file"),
+        (["--data.root", "absent"], "absent does not exist"),
+        (["--model.bugdet", 3], "bugdet"),
+        (["--model.budget", "many"], "budget"),
+        (["--model.budget", 2], "a budget of 2 cannot prove"),
+        (["--model.attack", "Certifiable", "--model.attack.p", 1.5], "p must lie"),
+        (["--model.attack", "Certifiable", "--model.attack.sigma", 1], "sigma"),
+        (["--model.target", "cifar10-resnet20", "--data.size", 8], "the model takes 32"),
+        (["--model.target", "torch:relu"], "must return scores"),
+        (["--model.goal", "next"], "needs labelled inputs"),
+        (["--trainer.precision", "bf16-mixed"], "float32"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_the_folder_stays_usable(cli, tmp_path, flags, cause):
+    command = own_photos(tmp_path, 1)
+    (line,) = cli(*command, *flags, status=2).splitlines()
+    assert cause in line
+    assert len(line) < 400
+    assert not list(tmp_path.glob("run/records/*"))
+    cli(*command)
+
+
+def test_help_does_not_import_torch():
+    check = "import sys, cert_lightning.__main__ as cli; cli.main(['--help']); sys.exit('torch' in sys.modules)"
+    assert "verify" in subprocess.check_output([sys.executable, "-c", check], text=True)

@@ -1,38 +1,43 @@
-"""The kinds of direction that the search can try, and a bandit that learns which the model is sensitive to."""
+"""The kinds of random direction that the search can try, and a bandit that learns which the model feels."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cert_lightning.attacks.certifiable.guided.guide import Guide
 from cert_lightning.attacks.certifiable.guided.scout import Scout
 from cert_lightning.attacks.certifiable.guided.textures import Textures
-from cert_lightning.attacks.certifiable.surrogate import Surrogate
 
-GUIDE_WEIGHT = 0.25  # of each guide at first, where all textures together weigh 1, and so do all examples
+WIDEST_LEAD = 6.0  # in log odds, so that no band is ruled out for good
 
 
 class Arms:
-    """Numbered in this order: the texture bands, the surrogate's guides, the examples of the target class.
+    """The texture bands, numbered from 0, and after them the examples of the target class.
 
     The bandit is a softmax moved by the policy gradient. It is in NumPy, which is quicker on a dozen numbers.
     """
 
-    def __init__(self, scout: Scout, surrogate: Surrogate | None) -> None:
+    def __init__(self, scout: Scout) -> None:
         self.textures = Textures(scout.clean.shape, scout.generator)
-        self.bands = len(self.textures)
-        styles = [False, True] if scout.clean.ndim == 3 else [False]  # only an image can be warped
-        guides = [Guide(surrogate, scout, varied) for varied in styles] if surrogate else []
-        self.guides = dict(enumerate(guides, self.bands))
-        self.examples = dict(enumerate(scout.problem.examples, self.bands + len(guides)))
-        weights = [1 / self.bands] * self.bands + [GUIDE_WEIGHT] * len(guides)
-        self.preferences = np.log(weights + [1 / len(self.examples) for _ in self.examples])
+        self.bands = len(self.textures.dimensions)
+        self.examples = dict(enumerate(scout.problem.examples, self.bands))
+        self.preferences = np.log([1 / self.bands] * self.bands + [1 / len(self.examples) for _ in self.examples])
+        self.probed = np.zeros(self.bands)
         self.random = np.random.default_rng(int(torch.randint(2**62, (), generator=scout.generator)))
 
-    def draw(self, count: int, examples: bool) -> NDArray[np.intp]:
-        """`count` arms, in rising order."""
-        preferences = self.preferences if examples else self.preferences[: self.bands + len(self.guides)]
-        return np.sort((preferences + self.random.gumbel(size=(count, len(preferences)))).argmax(1))
+    def for_rays(self, count: int) -> NDArray[np.intp]:
+        """Any arms, in rising order."""
+        return self._draw(self.preferences, count)
+
+    def for_probes(self, count: int) -> NDArray[np.intp]:
+        """Bands alone. One that has had more probes than it has dimensions has little left to teach."""
+        preferences = self.preferences[: self.bands]
+        np.maximum(preferences, preferences.max() - WIDEST_LEAD, out=preferences)
+        drawn = self._draw(preferences - 2 * np.log1p((self.probed / self.textures.dimensions) ** 2), count)
+        np.add.at(self.probed, drawn, 1)
+        return drawn
 
     def reward(self, drawn: NDArray[np.intp], fooled: NDArray[np.bool_], learning_rate: float) -> None:
         np.add.at(self.preferences, drawn, learning_rate * (fooled - fooled.mean()))
+
+    def _draw(self, log_odds: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+        return np.sort((log_odds + self.random.gumbel(size=(count, len(log_odds)))).argmax(1))

@@ -1,17 +1,20 @@
 """The second stage: every answer turns the ray's direction, and moves its length."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.guided.arms import Arms
+from cert_lightning.attacks.certifiable.guided.guide import Guide
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
 from cert_lightning.attacks.certifiable.guided.vectors import across, unit
 from cert_lightning.query.attack import Steps
 
 ROUND = 16
+BEST_RATE = 0.35  # of successes among the probes. Below a half, they also show which bands are sensitive.
 LEARNING_RATE = 0.17
 LOST_ROUNDS = 4  # with no success, or a length this many times the best, and the descent has lost its way
 LOST_LENGTH = 3
@@ -19,35 +22,58 @@ SHORTEST_PROBE = 0.25  # as a share of the noise's length
 # How far each kind of probe reaches and how much its answer turns the ray, beside a texture's.
 GUIDE_REACH, GUIDE_TURN = 0.65, 0.35
 PATCH_REACH = 0.9
-DRIFT = 0.35  # the turn toward a guide's gradient that needs no answer
+DOUBT = 2.5
+DRIFT = 0.45  # the turn toward a guide's gradient that needs no answer
 
 
-def working_rate(p: float) -> float:
-    """The share of probes that should succeed. Below a half, successes also show which bands are sensitive."""
-    return max(0.35, 0.95 * p)
+@dataclass(frozen=True)
+class Schedule:
+    """Falls with the queries spent, and has the given value after 200."""
+
+    value: float
+    delay: int
+    power: float
+
+    def __call__(self, spent: int) -> float:
+        return self.value * math.pow((200 + self.delay) / (spent + self.delay), self.power)
+
+
+REACH = Schedule(0.72, 100, 0.2)  # of a probe, as a share of the ray's length
+TURN = Schedule(0.135, 38, 0.6)
+LENGTH_GAIN = Schedule(0.6, 60, 0.25)
+PATCH_SHARE = Schedule(0.17, 450, 1)
+
+
+def final_rate(p: float) -> float:
+    """The success rate at which the descent ends: near p, but where answers still differ."""
+    return min(max(BEST_RATE, 0.95 * p), 0.86)
 
 
 class Descent:
-    """`boldness`, at most 1, scales the probes and the turns."""
+    """`boldness` scales the probes and turns, and `trust` is the share of probes that come from the guide."""
 
-    def __init__(self, scout: Scout, arms: Arms, start: Ray, boldness: float) -> None:
-        self.scout, self.arms, self.boldness = scout, arms, boldness
+    def __init__(
+        self, scout: Scout, arms: Arms, start: Ray, boldness: float, guide: Guide | None, trust: float
+    ) -> None:
+        self.scout, self.arms, self.boldness, self.guide, self.trust = scout, arms, boldness, guide, trust
         self.direction, self.length = start.direction, start.length
-        self.aim = self.usual_rate = working_rate(scout.p)
+        # The rate must stay above what the noise achieves alone, or the ray would shrink to nothing.
+        self.usual_rate = min(BEST_RATE + (1 - BEST_RATE) * scout.clean_rate, final_rate(scout.p))
         self.shortest_probe = SHORTEST_PROBE * scout.noise.width * scout.clean.numel() ** 0.5
-        self.spent = 0
+        self.most_trust, self.spent = trust, 0
 
-    def run(self, queries: int, lost_beyond: float) -> Steps[Ray | None]:
-        """The ray after `queries`, or None if it strays."""
-        barren_rounds = 0
+    def run(self, queries: int, shortest: float) -> Steps[Ray | None]:
+        """The ray after `queries`, or None if it strays far beyond the `shortest` length that has worked."""
+        aims, barren_rounds = [self.usual_rate, final_rate(self.scout.p)], 0
         while self.spent + ROUND <= queries:
+            aim = np.interp(self.spent / queries, [0.5, 0.8], aims)
             rate = yield from self._round()
             barren_rounds = 0 if rate else barren_rounds + 1
-            if barren_rounds == LOST_ROUNDS or self.length > max(lost_beyond, LOST_LENGTH * self.shortest_probe):
+            if barren_rounds == LOST_ROUNDS or self.length > LOST_LENGTH * max(shortest, self.shortest_probe):
                 return None
-            if rate >= self.aim:
-                lost_beyond = min(lost_beyond, LOST_LENGTH * self.length)
-            self.length *= math.exp(0.6 * self._fade(60, 0.25) * (self.aim - rate))
+            if rate >= aims[-1]:
+                shortest = min(shortest, self.length)
+            self.length *= math.exp(LENGTH_GAIN(self.spent) * (aim - rate))
             self.length = min(max(self.length, self.scout.noise.width), self.scout.diameter)
         return Ray(self.direction, self.length)
 
@@ -55,36 +81,35 @@ class Descent:
         scout, arms = self.scout, self.arms
         center = scout.center(self.direction, self.length)
         direction = unit(center - scout.clean)  # what clipping removed is of no use
-        drawn = arms.draw(ROUND, examples=False)
-        bands = int((drawn < arms.bands).sum())
-        patches = int(bands * 0.25 / (1 + self.spent / 450) + arms.random.random())
-        drawn, bands = np.delete(drawn, arms.random.permutation(bands)[:patches]), bands - patches
-
-        parts = [arms.textures.draw(drawn[:bands], near=direction)] if bands else []
+        guided = int(ROUND * self.trust)
+        patches = int((ROUND - guided) * PATCH_SHARE(self.spent) + arms.random.random())
+        bands = arms.for_probes(ROUND - guided - patches)
+        counts, parts = [len(bands), guided, patches], [arms.textures.draw(bands, near=direction)]
+        signs = arms.random.choice([-1, 1], guided)  # so that the answers show which gradients transfer
         drift: Tensor | float = 0.0
-        for arm, guide in arms.guides.items():
-            if count := int((drawn == arm).sum()):
-                slopes, probes = guide.probes(center, direction, count)
-                parts.append(probes)
-                drift = drift + DRIFT * slopes
+        if self.guide and guided:
+            slopes = self.guide.slopes(center, guided)
+            drift = DRIFT * self.trust * slopes.sum(0)
+            parts.append(across(slopes, direction))
         if patches:
             parts.append(across(arms.textures.patchwork(direction, patches), direction))
-        probes, counts = torch.cat(parts).flatten(1), [bands, len(drawn) - bands, patches]
+        probes = torch.cat(parts).flatten(1)
 
-        reach = self.boldness * max(0.72 * self._fade(100, 0.2) * self.length, self.shortest_probe)
+        reach = self.boldness * max(REACH(self.spent) * self.length, self.shortest_probe)
+        from_guide = slice(len(bands), len(bands) + guided)
         reaches = np.repeat([reach, GUIDE_REACH * reach, PATCH_REACH * min(reach, self.length)], counts)
+        reaches[from_guide] *= signs
         points = center.flatten().addcmul(probes, torch.from_numpy(reaches[:, None]).float())
         fooled = scout.goal.met((yield from scout.labels(points.view(-1, *center.shape)))).numpy()
         self.spent += ROUND
 
         rate = float(fooled.mean())
-        arms.reward(drawn, fooled[: len(drawn)], LEARNING_RATE)
-        self.usual_rate += 0.33 * (rate - self.usual_rate)
-        advantages = np.repeat([1, GUIDE_TURN, 1], counts) * (fooled - self.usual_rate)
+        arms.reward(bands, fooled[: len(bands)], LEARNING_RATE)
+        self.usual_rate += (rate - self.usual_rate) / 3
+        advantages = np.sign(reaches) * (fooled - self.usual_rate)
+        # A guide loses trust when the model prefers the opposite of its gradients.
+        self.trust = min(self.trust * math.exp(DOUBT * (advantages[from_guide].sum() / ROUND + 0.03)), self.most_trust)
+        advantages[from_guide] *= GUIDE_TURN
         pull = (torch.from_numpy(advantages).float() @ probes).view_as(direction) + drift
-        self.direction = unit(direction.add_(pull, alpha=self.boldness * 0.135 * self._fade(38, 0.6)))
+        self.direction = unit(direction.add_(pull, alpha=self.boldness * TURN(self.spent)))
         return rate
-
-    def _fade(self, delay: int, power: float) -> float:
-        """A schedule that falls with the queries spent, and is 1 after 200."""
-        return float(((200 + delay) / (self.spent + delay)) ** power)

@@ -4,10 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cert_lightning.attacks.certifiable.guided.scout import Scout
-from cert_lightning.attacks.certifiable.guided.vectors import across, unit, units
+from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
+from cert_lightning.attacks.certifiable.guided.vectors import unit, units
 from cert_lightning.attacks.certifiable.surrogate import Surrogate, margin
+from cert_lightning.query.attack import Steps
 
+AUDITION_ROUNDS = 8
+VARIED_BONUS = 0.3  # a varied guide goes on improving for longer, so it wins a close audition
 ASCENT_STEPS = 5  # for each ray
 MEMORY = 0.97  # the weight that earlier gradients keep at each step
 WANDER = 0.5  # the size of the random push on the outputs that makes probes differ
@@ -33,21 +36,16 @@ class Guide:
         )
         self.attractor = surrogate(examples[0][None])[0] if examples else None
         self.total = torch.zeros_like(scout.clean)
+        self.best: Ray | None = None  # its shortest ray that met the goal
 
     def ray(self, length: float) -> Tensor:
         """The direction that does the surrogate most harm at this length. Each call refines the last."""
         for _ in range(ASCENT_STEPS):
             center = self.scout.center(unit(self.total), length)
-            self.total = MEMORY * self.total + self._slopes(center, 1, wander=0)[0]
+            self.total = MEMORY * self.total + self.slopes(center, 1, wander=0)[0]
         return unit(self.total)
 
-    def probes(self, center: Tensor, direction: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The sum of some gradients, and each across the ray with a random sign: answers show which transfer."""
-        slopes = self._slopes(center, count, WANDER)
-        signs = torch.randn(count, *[1] * center.ndim, generator=self.generator).sign()
-        return slopes.sum(0), across(slopes * signs, direction)
-
-    def _slopes(self, center: Tensor, count: int, wander: float) -> Tensor:
+    def slopes(self, center: Tensor, count: int, wander: float = WANDER) -> Tensor:
         """Unit gradients under the certified noise."""
         points = self.scout.noise.sample((count, *center.shape), self.generator).add_(center)
         pushes = wander * units(torch.randn(count, len(self.anchor), generator=self.generator))
@@ -70,3 +68,24 @@ class Guide:
         if self.attractor is not None:
             return -(outputs - self.attractor).norm(dim=1)
         return (outputs - self.anchor).norm(dim=1)
+
+
+def audition(scout: Scout, surrogate: Surrogate, repeats: int, queries: int) -> Steps[Guide | None]:
+    """Try each style's rays on the model, at lengths that close in on the boundary, and keep the better guide."""
+    styles = [False, True] if scout.clean.ndim == 3 else [False]  # only an image can be warped
+    guides = [Guide(surrogate, scout, varied) for varied in styles]
+    lengths, budget = [scout.first_length / 2] * len(guides), scout.remaining()
+    for round_ in range(AUDITION_ROUNDS):
+        if budget - scout.remaining() + len(guides) > queries / 2 or min(lengths) > 3 * scout.first_length:
+            break
+        rays = [Ray(guide.ray(length), length) for guide, length in zip(guides, lengths, strict=True)]
+        _, won = yield from scout.contest(
+            torch.stack([scout.center(ray.direction, ray.length) for ray in rays]), repeats
+        )
+        for index, (guide, ray) in enumerate(zip(guides, rays, strict=True)):
+            if won[index] and (guide.best is None or ray.length < guide.best.length):
+                guide.best = ray
+            step = 2 ** (0.85**round_) if guide.best else 2
+            lengths[index] = min(ray.length / step if won[index] else ray.length * step**0.7, scout.diameter)
+    proven = {guide: guide.best.length / (1 + VARIED_BONUS * guide.varied) for guide in guides if guide.best}
+    return min(proven, key=proven.__getitem__, default=None)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
-from cert_lightning.attacks.certifiable.guided.descent import working_rate
+from cert_lightning.attacks.certifiable.guided.descent import final_rate
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.query.attack import Steps
@@ -16,6 +16,7 @@ from cert_lightning.query.attack import Steps
 ROUND = 3
 SLACK = 1.5  # a try is given this many times the queries that it typically takes
 EXAMPLE_QUERIES = 5  # left for Phase III
+SURPRISE = 0.002  # no answer is taken to be less likely than this
 OPTIMISM = 0.8
 # The lengths that can be tried, as multiples of the ray's. They are dense where the answer usually is.
 LENGTHS = np.r_[0, np.geomspace(0.05, 0.5, 12), np.geomspace(0.52, 3, 70), np.geomspace(3.2, 40, 20)]
@@ -25,17 +26,19 @@ class RateCurve:
     """A posterior over S-shaped curves for the success rate along the ray."""
 
     def __init__(self, p: float) -> None:
-        self.rates, prior = _curves(working_rate(p))
+        self.rates, prior = _curves(final_rate(p))
         self.log_posterior = np.log(prior)
 
     def observe(self, place: int, successes: int, samples: int) -> None:
-        rates = self.rates[place]
+        rates = self.rates[place].clip(SURPRISE, 1 - SURPRISE)
         self.log_posterior += successes * np.log(rates) + (samples - successes) * np.log1p(-rates)
 
-    def nearest(self, rate: float) -> int:
-        """The first place in LENGTHS that is expected to reach `rate`, or else the last."""
+    def nearest(self, rate: float, confidence: float = 0.5) -> int:
+        """The first place in LENGTHS that reaches `rate` with this confidence, or else the last."""
         posterior = np.exp(self.log_posterior - self.log_posterior.max())
-        return bisect_left(self.rates[:-1], rate * posterior.sum(), key=posterior.dot)
+        return bisect_left(
+            self.rates[:-1], confidence * posterior.sum(), key=lambda rates: posterior.dot(rates >= rate)
+        )
 
 
 @lru_cache(4)
@@ -46,7 +49,7 @@ def _curves(rate: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     curves = ndtr(ndtri(rate) + (LENGTHS[:, None, None] - passes_at[:, None]) / widths)
     heavy_tailed = np.gradient(passes_at) / (1 + ((passes_at - 1.03) / 0.15) ** 2)
     prior = np.outer(heavy_tailed, np.exp(-(np.log(widths / 0.19) ** 2) / 2))
-    return curves.reshape(len(LENGTHS), -1).clip(0.002, 0.998), prior.ravel()
+    return curves.reshape(len(LENGTHS), -1), prior.ravel()
 
 
 def affordable_rate(certifier: Certifier, queries: float) -> float:
@@ -74,7 +77,7 @@ def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certifi
         limit = scout.remaining() - (EXAMPLE_QUERIES if best else safety)
         last_chance = not best and limit < safety / 2
         aim = affordable_rate(certifier, 0 if last_chance else limit / SLACK)
-        place = curve.nearest(aim)
+        place = curve.nearest(aim, 0.8 if last_chance else 0.55)
         if place >= best_place:
             return best
         center = scout.center(ray.direction, lengths[place])

@@ -13,7 +13,6 @@ from cert_lightning.attacks.certifiable.guided.vectors import TINY, unit
 from cert_lightning.query.attack import Steps
 
 ROUND = 8
-FIRST_LENGTH = 0.034  # as a share of the input space's diameter
 GROWTH = 1.8  # of the length in each round, until a ray wins
 WIN_RATE = 0.25  # the share of rays that the length is then steered to let win
 GAIN = 1.1
@@ -22,39 +21,39 @@ KEPT_WINS = 12
 BLEND = 0.4
 
 
-def race(scout: Scout, arms: Arms, repeats: int, queries: int, patience: int) -> Steps[Ray | None]:
-    """A short ray that met the goal `repeats` times running. It takes `queries`, or `patience` to find any."""
-    length, budget = FIRST_LENGTH * scout.diameter, scout.remaining()
-    wins: list[tuple[Ray, int]] = []
-    while budget - scout.remaining() + ROUND <= (queries if wins else patience):
-        drawn = arms.draw(ROUND, examples=True)
-        offsets = _offsets(scout, arms, drawn, length)
-        centers = scout.domain.clip(scout.clean + offsets)
-        labels = yield from scout.labels(centers)
-        won = scout.goal.met(labels).numpy()
-        for _ in range(repeats - 1):
-            if 0 < won.sum() <= scout.remaining():
-                won[won.nonzero()] = scout.goal.met((yield from scout.labels(centers[won]))).numpy()
-        arms.reward(drawn, won, LEARNING_RATE)
-        wins += [(Ray(unit(offsets[row]), float(offsets[row].norm())), int(labels[row])) for row in np.flatnonzero(won)]
-        wins = sorted(wins, key=lambda win: win[0].length)[:KEPT_WINS]
-        length = max(length * (math.exp(GAIN * (WIN_RATE - won.mean())) if wins else GROWTH), scout.noise.width)
-        if length > 2 * scout.diameter:
-            length = FIRST_LENGTH * scout.diameter
-    return _blend(wins) if wins else None
+class Race:
+    """A ray wins by meeting the goal `repeats` times running."""
+
+    def __init__(self, scout: Scout, arms: Arms, repeats: int, length: float) -> None:
+        self.scout, self.arms, self.repeats, self.length = scout, arms, repeats, length
+        self.wins: list[tuple[Ray, int]] = []  # the shortest first, each with the label that it gave
+        self.budget = scout.remaining()
+
+    def run(self, queries: int, patience: int) -> Steps[Ray | None]:
+        """Go on until the race has taken `queries` in all, or `patience` while no ray has won."""
+        while self.budget - self.scout.remaining() + ROUND <= (queries if self.wins else patience):
+            yield from self._round()
+        return _blend(self.wins) if self.wins else None
+
+    def _round(self) -> Steps[None]:
+        scout, drawn = self.scout, self.arms.for_rays(ROUND)
+        offsets = _offsets(scout, self.arms, drawn, self.length)
+        labels, won = yield from scout.contest(scout.domain.clip(scout.clean + offsets), self.repeats)
+        self.arms.reward(drawn, won, LEARNING_RATE)
+        for row in np.flatnonzero(won):
+            self.wins.append((Ray(unit(offsets[row]), float(offsets[row].norm())), int(labels[row])))
+        self.wins = sorted(self.wins, key=lambda win: win[0].length)[:KEPT_WINS]
+        length = self.length * (math.exp(GAIN * (WIN_RATE - won.mean())) if self.wins else GROWTH)
+        self.length = max(length, scout.noise.width) if length <= 2 * scout.diameter else scout.first_length
 
 
 def _offsets(scout: Scout, arms: Arms, drawn: NDArray[np.intp], length: float) -> Tensor:
-    def along(arm: int) -> Tensor:
-        if arm in arms.guides:
-            return arms.guides[arm].ray(length) * length
+    bands = drawn[drawn < arms.bands]
+    offsets = [arms.textures.draw(bands) * length] if len(bands) else []
+    for arm in drawn[len(bands) :]:
         way = arms.examples[arm] - scout.clean
-        return way * min(1, length / max(float(way.norm()), TINY))
-
-    bands, others = drawn[drawn < arms.bands], drawn[drawn >= arms.bands].tolist()
-    offsets = {arm: along(arm)[None] for arm in dict.fromkeys(others)}
-    textures = [arms.textures.draw(bands) * length] if len(bands) else []
-    return torch.cat(textures + [offsets[arm] for arm in others])
+        offsets.append(way[None] * min(1, length / max(float(way.norm()), TINY)))
+    return torch.cat(offsets)
 
 
 def _blend(wins: list[tuple[Ray, int]]) -> Ray:

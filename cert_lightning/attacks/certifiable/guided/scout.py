@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.query.attack import Steps
+
+FIRST_LENGTH = 0.034  # of a ray, as a share of the input space's diameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,8 @@ class Scout:
         self.remaining = problem.remaining
         self.generator = problem.stream("search")
         self.diameter = (self.domain.high - self.domain.low) * self.clean.numel() ** 0.5
+        self.first_length = FIRST_LENGTH * self.diameter
+        self.clean_rate = 0.0  # a rough success rate with the centre at the input
 
     def center(self, direction: Tensor, length: float) -> Tensor:
         return self.domain.clip(self.clean.add(direction, alpha=length))
@@ -32,6 +38,15 @@ class Scout:
         """One query around each centre."""
         self.certifier.rpqs += 1
         return (yield self.domain.quantize(self.noise.sample(centers.shape, self.generator).add_(centers)))
+
+    def contest(self, centers: Tensor, repeats: int) -> Steps[tuple[Tensor, NDArray[np.bool_]]]:
+        """Each centre's first label, and whether it met the goal `repeats` times running."""
+        labels = yield from self.labels(centers)
+        won = self.goal.met(labels).numpy()
+        for _ in range(repeats - 1):
+            if 0 < won.sum() <= self.remaining():
+                won[won.nonzero()] = self.goal.met((yield from self.labels(centers[won]))).numpy()
+        return labels, won
 
     def successes(self, center: Tensor, count: int) -> Steps[int]:
         labels = yield from self.labels(center.expand(count, *center.shape))

@@ -8,9 +8,10 @@ from scipy.special import bdtr
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.certifiable.guided.arms import Arms
-from cert_lightning.attacks.certifiable.guided.descent import LOST_LENGTH, Descent
+from cert_lightning.attacks.certifiable.guided.descent import Descent
+from cert_lightning.attacks.certifiable.guided.guide import Guide, audition
 from cert_lightning.attacks.certifiable.guided.landing import land, safe_cost
-from cert_lightning.attacks.certifiable.guided.race import race
+from cert_lightning.attacks.certifiable.guided.race import Race
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
@@ -21,7 +22,9 @@ GLANCE = 6  # queries at the input itself
 RACE = 5.7  # times the square root of the search's queries
 TEST_SHARE = 0.12  # of the budget, for the certifier's near tries
 SAFE_TRIES = 2.6
-MOST_REPEATS = 12
+CLEAR_LEAD = 1.6  # a guide's ray this much shorter than any other needs no further race
+TRIAL = 24  # the queries in which random rays must show otherwise
+MOST_TRUST = 0.8
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class GuidedSearch(Search):
         budget, safety = scout.remaining(), math.ceil(SAFE_TRIES * safe_cost(certifier))
         calibration = round(budget**0.5)
         reserve = min(round(TEST_SHARE * budget) + calibration + safety, 3 * budget // 4)
-        ray = yield from _find_ray(scout, Arms(scout, surrogate), reserve, min(safety, reserve))
+        ray = yield from _find_ray(scout, surrogate, reserve, min(safety, reserve))
         if ray is None:
             return None
         return (yield from land(scout, ray, min(calibration, max(0, scout.remaining() - safety)), safety))
@@ -45,6 +48,7 @@ def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
     """Wide noise often fools the model with the centre at the input itself."""
     p, glance = scout.p, min(GLANCE, scout.remaining())
     successes = yield from scout.successes(scout.clean, glance)
+    scout.clean_rate = successes / glance
     if not successes or bdtr(successes, glance, p) < 0.05:
         return None
     expected = max((successes + p) / (glance + 1), p + (1 - p) / 4)
@@ -52,22 +56,43 @@ def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
     return (yield from scout.certifier.test(scout.clean, expected, limit))
 
 
-def _find_ray(scout: Scout, arms: Arms, reserve: int, safety: int) -> Steps[Ray | None]:
-    """Race and descend until `reserve` is left. A descent that strays starts again, more warily."""
-    targeted = scout.goal.target is not None
+def _find_ray(scout: Scout, surrogate: Surrogate | None, reserve: int, safety: int) -> Steps[Ray | None]:
+    """Race and descend until `reserve` is left. A descent that strays starts again, more warily and unguided."""
+    arms, targeted, start = Arms(scout), scout.goal.target is not None, None
     # Long probes tend to fool a model, so the centre can start inside the winning ray. But they leave a
     # target class, and they cost successes where nearly all are needed.
     boldness, share = (0.75, 0.95) if targeted or scout.p > 0.5 else (1.0, 0.62)
-    repeats = min(round(0.8 / (1 - scout.p)), MOST_REPEATS) + targeted  # so that noise alone rarely wins
-    fallback = None
+    # A ray wins by succeeding several times running, so that noise alone rarely does.
+    repeats = min(round(0.8 / (1 - scout.p)), round(2 + 12 * scout.clean_rate)) + targeted
+    guide = (yield from audition(scout, surrogate, repeats, scout.remaining() - reserve)) if surrogate else None
     for restarts in count():
-        left = max(0, scout.remaining() - reserve)
-        queries = min(round(RACE * left**0.5), left // 2)
-        winner = yield from race(scout, arms, repeats + restarts, queries, patience=scout.remaining() - safety)
+        winner, trust = yield from _first_ray(scout, arms, guide, repeats + restarts, reserve, safety)
         if winner is None:
             break
-        fallback = winner
-        descent = Descent(scout, arms, Ray(winner.direction, share * winner.length), boldness * 0.7**restarts)
-        if ray := (yield from descent.run(scout.remaining() - reserve, LOST_LENGTH * winner.length)):
+        start = winner
+        descent = Descent(
+            scout, arms, Ray(start.direction, share * start.length), boldness * 0.7**restarts, guide, trust
+        )
+        if ray := (yield from descent.run(scout.remaining() - reserve, start.length)):
             return ray
-    return fallback
+        guide = None
+    return start
+
+
+def _first_ray(
+    scout: Scout, arms: Arms, guide: Guide | None, repeats: int, reserve: int, safety: int
+) -> Steps[tuple[Ray | None, float]]:
+    """The shortest ray, and how far the guide has earned trust against the random rays."""
+    left = max(0, scout.remaining() - reserve)
+    queries = min(round(RACE * left**0.5), left // 2)
+    guided = guide.best if guide else None
+    if guided is None:
+        return (yield from Race(scout, arms, repeats, scout.first_length).run(queries, scout.remaining() - safety)), 0.0
+    race, trial = Race(scout, arms, repeats, min(CLEAR_LEAD * guided.length, scout.first_length)), min(TRIAL, queries)
+    rival = yield from race.run(trial, trial)
+    if rival and rival.length <= CLEAR_LEAD * guided.length * 1.01:
+        rival = yield from race.run(queries, queries)
+    if rival is None:
+        return guided, MOST_TRUST
+    lead = (rival.length / guided.length - 1) / (CLEAR_LEAD - 1)
+    return guided if lead > 0 else rival, MOST_TRUST * min(max(lead, 0), 1)

@@ -25,11 +25,10 @@ class Textures:
         self.channels, height, width = (1, 1, *shape)[-3:]
         self.size = height, width
         self.masks, self.coloured = _bands(height, width, self.channels > 1)
+        mirrored = 2 * self.masks.sum((1, 2)) - self.masks[:, :, 0].sum(1)  # the masks hold half the spectrum
+        self.dimensions = (mirrored * (1 + self.coloured[:, 0])).numpy()
         self.window = _window(height, width)
         self.cells = (min(CELLS, height), min(CELLS, width)) if height > 1 else (1, min(CELLS**2, width))
-
-    def __len__(self) -> int:
-        return len(self.masks)
 
     def draw(self, bands: NDArray[np.intp], near: Tensor | None = None) -> Tensor:
         """A unit vector from each of the given bands, a little stronger where the direction `near` is."""

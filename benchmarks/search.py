@@ -44,16 +44,17 @@ def measure(
     return queries, mean(centers)
 
 
-def both(setting: str, model: Network, inputs: tuple[Tensor, Tensor], budget: int = 450) -> None:
+def both(setting: str, model: Network, inputs: tuple[Tensor, Tensor], budget: int = 450, seed: int = 0) -> None:
     """The default search never gets more queries than the paper's took on average."""
-    queries, _ = measure(setting, "paper", model, inputs, Certifiable(search="paper"), PAPER_BUDGET)
-    measure(setting, "default", model, inputs, Certifiable(), min(budget, int(queries)))
+    queries, _ = measure(setting, "paper", model, inputs, Certifiable(search="paper"), PAPER_BUDGET, seed=seed)
+    measure(setting, "default", model, inputs, Certifiable(), min(budget, int(queries)), seed=seed)
 
 
 def yardstick() -> None:
     model = third_party()
     inputs = cifar(model, 100)
-    both("Yardstick", model, inputs)
+    for seed in range(3):
+        both(f"Yardstick, seed {seed}", model, inputs, seed=seed)
     torch.manual_seed(0)
     surrogates = {
         "cifar10-resnet20": "cifar10-resnet20",

@@ -44,8 +44,8 @@ LENGTH_GAIN = Schedule(0.6, 60, 0.25)
 PATCH_SHARE = Schedule(0.17, 450, 1)
 
 
-def final_rate(p: float) -> float:
-    """The success rate at which the descent ends: near p, but where answers still differ."""
+def working_rate(p: float) -> float:
+    """The share of probes that should succeed: near p, so that the ray suits p, but where answers still differ."""
     return min(max(BEST_RATE, 0.95 * p), 0.86)
 
 
@@ -57,23 +57,21 @@ class Descent:
     ) -> None:
         self.scout, self.arms, self.boldness, self.guide, self.trust = scout, arms, boldness, guide, trust
         self.direction, self.length = start.direction, start.length
-        # The rate must stay above what the noise achieves alone, or the ray would shrink to nothing.
-        self.usual_rate = min(BEST_RATE + (1 - BEST_RATE) * scout.clean_rate, final_rate(scout.p))
+        self.aim = self.usual_rate = working_rate(scout.p)
         self.shortest_probe = SHORTEST_PROBE * scout.noise.width * scout.clean.numel() ** 0.5
         self.most_trust, self.spent = trust, 0
 
     def run(self, queries: int, shortest: float) -> Steps[Ray | None]:
         """The ray after `queries`, or None if it strays far beyond the `shortest` length that has worked."""
-        aims, barren_rounds = [self.usual_rate, final_rate(self.scout.p)], 0
+        barren_rounds = 0
         while self.spent + ROUND <= queries:
-            aim = np.interp(self.spent / queries, [0.5, 0.8], aims)
             rate = yield from self._round()
             barren_rounds = 0 if rate else barren_rounds + 1
             if barren_rounds == LOST_ROUNDS or self.length > LOST_LENGTH * max(shortest, self.shortest_probe):
                 return None
-            if rate >= aims[-1]:
+            if rate >= self.aim:
                 shortest = min(shortest, self.length)
-            self.length *= math.exp(LENGTH_GAIN(self.spent) * (aim - rate))
+            self.length *= math.exp(LENGTH_GAIN(self.spent) * (self.aim - rate))
             self.length = min(max(self.length, self.scout.noise.width), self.scout.diameter)
         return Ray(self.direction, self.length)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
-from cert_lightning.attacks.certifiable.guided.descent import final_rate
+from cert_lightning.attacks.certifiable.guided.descent import working_rate
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.query.attack import Steps
@@ -26,7 +26,7 @@ class RateCurve:
     """A posterior over S-shaped curves for the success rate along the ray."""
 
     def __init__(self, p: float) -> None:
-        self.rates, prior = _curves(final_rate(p))
+        self.rates, prior = _curves(working_rate(p))
         self.log_posterior = np.log(prior)
 
     def observe(self, place: int, successes: int, samples: int) -> None:
@@ -59,8 +59,8 @@ def affordable_rate(certifier: Certifier, queries: float) -> float:
 
 
 def safe_cost(certifier: Certifier) -> float:
-    """About how long a try takes where nearly every sample succeeds."""
-    return certifier.cost(affordable_rate(certifier, 0))
+    """About how long a try takes at a centre that fails less than half as often as p allows."""
+    return certifier.cost(1 - 0.4 * (1 - certifier.p))
 
 
 def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certificate | None]:
@@ -75,13 +75,14 @@ def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certifi
     best, best_place = None, len(lengths)
     while True:
         limit = scout.remaining() - (EXAMPLE_QUERIES if best else safety)
-        last_chance = not best and limit < safety / 2
-        aim = affordable_rate(certifier, 0 if last_chance else limit / SLACK)
-        place = curve.nearest(aim, 0.8 if last_chance else 0.55)
+        last_chance = not best and limit < safety / 4
+        limit = scout.remaining() if last_chance else limit
+        aim = affordable_rate(certifier, limit / (2 * SLACK if last_chance else SLACK))
+        place = curve.nearest(aim, 0.75 if last_chance else 0.55)
         if place >= best_place:
             return best
         center = scout.center(ray.direction, lengths[place])
-        certificate = yield from certifier.test(center, aim, scout.remaining() if last_chance else limit, OPTIMISM)
+        certificate = yield from certifier.test(center, aim, limit, OPTIMISM)
         if not certifier.last_test.samples:  # too few queries are left for any try
             return best
         curve.observe(place, certifier.last_test.successes, certifier.last_test.samples)

@@ -29,7 +29,6 @@ class Scout:
         self.generator = problem.stream("search")
         self.diameter = (self.domain.high - self.domain.low) * self.clean.numel() ** 0.5
         self.first_length = FIRST_LENGTH * self.diameter
-        self.clean_rate = 0.0  # a rough success rate with the centre at the input
 
     def center(self, direction: Tensor, length: float) -> Tensor:
         return self.domain.clip(self.clean.add(direction, alpha=length))

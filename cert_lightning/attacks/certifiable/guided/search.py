@@ -21,7 +21,8 @@ from cert_lightning.query.attack import Steps
 GLANCE = 6  # queries at the input itself
 RACE = 5.7  # times the square root of the search's queries
 TEST_SHARE = 0.12  # of the budget, for the certifier's near tries
-SAFE_TRIES = 2.6
+SAFE_TRIES = 2
+MOST_REPEATS = 8
 CLEAR_LEAD = 1.6  # a guide's ray this much shorter than any other needs no further race
 TRIAL = 24  # the queries in which random rays must show otherwise
 MOST_TRUST = 0.8
@@ -48,11 +49,10 @@ def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
     """Wide noise often fools the model with the centre at the input itself."""
     p, glance = scout.p, min(GLANCE, scout.remaining())
     successes = yield from scout.successes(scout.clean, glance)
-    scout.clean_rate = successes / glance
     if not successes or bdtr(successes, glance, p) < 0.05:
         return None
     expected = max((successes + p) / (glance + 1), p + (1 - p) / 4)
-    limit = max(scout.remaining() // 3, round(2 * safe_cost(scout.certifier)))
+    limit = max(scout.remaining() // 3, round(safe_cost(scout.certifier)))
     return (yield from scout.certifier.test(scout.clean, expected, limit))
 
 
@@ -63,7 +63,7 @@ def _find_ray(scout: Scout, surrogate: Surrogate | None, reserve: int, safety: i
     # target class, and they cost successes where nearly all are needed.
     boldness, share = (0.75, 0.95) if targeted or scout.p > 0.5 else (1.0, 0.62)
     # A ray wins by succeeding several times running, so that noise alone rarely does.
-    repeats = min(round(0.8 / (1 - scout.p)), round(2 + 12 * scout.clean_rate)) + targeted
+    repeats = min(round(0.8 / (1 - scout.p)), MOST_REPEATS) + targeted
     guide = (yield from audition(scout, surrogate, repeats, scout.remaining() - reserve)) if surrogate else None
     for restarts in count():
         winner, trust = yield from _first_ray(scout, arms, guide, repeats + restarts, reserve, safety)

@@ -83,7 +83,8 @@ def test_every_config_runs(cli, tiny_data, tmp_path, monkeypatch, config):
         "--model.budget",
         100,
     )
-    (run,) = tmp_path.glob(f"runs/{config.removesuffix('.yaml')}-????????")
+    (run,) = tmp_path.glob(f"runs/{config.removesuffix('.yaml')}-*/results.csv")
+    run = run.parent
     assert {row["status"] for row in rows(run)} <= {"success", "abstained", "already_wrong"}
     assert len(rows(run)) == 2
 

@@ -19,7 +19,7 @@ def test_it_approaches_the_optimum_as_the_budget_grows():
     small, medium, large = (mean_center(Halfspace(), budget) for budget in (150, 600, 4000))
     assert small > medium > large > 0.2 - 1.28 * 0.025
     assert large < 0.3
-    assert medium < mean_center(Halfspace(), 600, search="paper") / 3
+    assert medium < mean_center(Halfspace(), 3000, search="paper") / 3
 
 
 @pytest.mark.parametrize("shape", [(1, 9, 13), (3, 5, 2), (3, 1, 1), (1, 1, 40), (300,), (1,)], ids=str)

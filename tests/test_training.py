@@ -129,6 +129,7 @@ def linear_trades(**settings):
     slope = (layer.weight[1] - layer.weight[0]).detach()
     reach = learner.epsilon * float(slope.norm(p=1 if learner.norm == "linf" else 2))
     images = 0.3 + 0.4 * torch.rand(64, 3, 2, 2)
+    layer.bias.data[1] -= learner.network(images).diff().mean().detach()  # the boundary runs through the images
     margins = learner.network(images).diff()[:, 0].detach().numpy()
     return learner, images, torch.randint(2, (64,)), margins, reach
 
@@ -145,7 +146,7 @@ def test_the_trades_loss_matches_the_closed_form(norm, epsilon):
     assert learner.loss(images, labels).item() == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize(("norm", "epsilon"), [("linf", 0.05), ("l2", 0.15)])
+@pytest.mark.parametrize(("norm", "epsilon"), [("linf", 0.01), ("l2", 0.03)])
 def test_robust_accuracy_matches_the_closed_form(norm, epsilon):
     learner, images, labels, margins, reach = linear_trades(norm=norm, epsilon=epsilon)
     with torch.inference_mode():

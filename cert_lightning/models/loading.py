@@ -60,7 +60,7 @@ def shipped_checksums() -> dict[str, str]:
 
 
 def _is_factory(candidate: Callable[..., Any]) -> bool:
-    if isinstance(candidate, nn.Module):
+    if isinstance(candidate, nn.Module) or inspect.isbuiltin(candidate):
         return False
     parameters = inspect.signature(candidate).parameters.values()
     return inspect.isclass(candidate) or all(

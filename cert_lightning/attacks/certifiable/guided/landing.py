@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
+from cert_lightning.attacks.certifiable.guided.arms import Arms
 from cert_lightning.attacks.certifiable.guided.descent import working_rate
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
 from cert_lightning.certify.certificate import Certificate
@@ -79,7 +80,8 @@ def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certifi
         limit = scout.remaining() if last_chance else limit
         aim = affordable_rate(certifier, limit / (2 * SLACK if last_chance else SLACK))
         place = curve.nearest(aim, 0.75 if last_chance else 0.55)
-        if place >= best_place:
+        leads_nowhere = not best and lengths[place] > max(3 * ray.length, 2 * scout.first_length)
+        if place >= best_place or leads_nowhere:
             return best
         center = scout.center(ray.direction, lengths[place])
         certificate = yield from certifier.test(center, aim, limit, OPTIMISM)
@@ -88,3 +90,18 @@ def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certifi
         curve.observe(place, certifier.last_test.successes, certifier.last_test.samples)
         if certificate:
             best, best_place = certificate, place
+
+
+def rescue(scout: Scout, arms: Arms) -> Steps[Certificate | None]:
+    """With no good ray, settle for a far centre: an example of the target class, or an ever stronger texture."""
+    examples = sorted(scout.problem.examples, key=lambda example: float(example.dist(scout.clean)), reverse=True)
+    length = 2 * scout.first_length
+    while scout.remaining():
+        center = examples.pop() if examples else scout.center(arms.textures.draw(arms.for_probes(1))[0], length)
+        length = min(1.5 * length, scout.diameter)
+        if (yield from scout.successes(center, 1)):
+            aim = affordable_rate(scout.certifier, 0)
+            certificate = yield from scout.certifier.test(center, aim, scout.remaining(), OPTIMISM)
+            if certificate or not scout.certifier.last_test.samples:
+                return certificate
+    return None

@@ -10,7 +10,7 @@ from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.certifiable.guided.arms import Arms
 from cert_lightning.attacks.certifiable.guided.descent import Descent
 from cert_lightning.attacks.certifiable.guided.guide import Guide, audition
-from cert_lightning.attacks.certifiable.guided.landing import land, safe_cost
+from cert_lightning.attacks.certifiable.guided.landing import land, rescue, safe_cost
 from cert_lightning.attacks.certifiable.guided.race import Race
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
 from cert_lightning.attacks.certifiable.search import Search
@@ -39,10 +39,10 @@ class GuidedSearch(Search):
         budget, safety = scout.remaining(), math.ceil(SAFE_TRIES * safe_cost(certifier))
         calibration = round(budget**0.5)
         reserve = min(round(TEST_SHARE * budget) + calibration + safety, 3 * budget // 4)
-        ray = yield from _find_ray(scout, surrogate, reserve, min(safety, reserve))
-        if ray is None:
-            return None
-        return (yield from land(scout, ray, min(calibration, max(0, scout.remaining() - safety)), safety))
+        arms = Arms(scout)
+        if ray := (yield from _find_ray(scout, arms, surrogate, reserve, min(safety, reserve))):
+            certificate = yield from land(scout, ray, min(calibration, max(0, scout.remaining() - safety)), safety)
+        return certificate or (yield from rescue(scout, arms))
 
 
 def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
@@ -56,14 +56,15 @@ def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
     return (yield from scout.certifier.test(scout.clean, expected, limit))
 
 
-def _find_ray(scout: Scout, surrogate: Surrogate | None, reserve: int, safety: int) -> Steps[Ray | None]:
+def _find_ray(scout: Scout, arms: Arms, surrogate: Surrogate | None, reserve: int, safety: int) -> Steps[Ray | None]:
     """Race and descend until `reserve` is left. A descent that strays starts again, more warily and unguided."""
-    arms, targeted, start = Arms(scout), scout.goal.target is not None, None
+    targeted, start = scout.goal.target is not None, None
     # Long probes tend to fool a model, so the centre can start inside the winning ray. But they leave a
     # target class, and they cost successes where nearly all are needed.
     boldness, share = (0.75, 0.95) if targeted or scout.p > 0.5 else (1.0, 0.62)
-    # A ray wins by succeeding several times running, so that noise alone rarely does.
-    repeats = min(round(0.8 / (1 - scout.p)), MOST_REPEATS) + targeted
+    # A ray wins by succeeding several times running, so that noise alone rarely does. A try at the input
+    # means that noise alone has succeeded.
+    repeats = min(round(0.8 / (1 - scout.p)), MOST_REPEATS) + (targeted or scout.certifier.tries > 0)
     guide = (yield from audition(scout, surrogate, repeats, scout.remaining() - reserve)) if surrogate else None
     for restarts in count():
         winner, trust = yield from _first_ray(scout, arms, guide, repeats + restarts, reserve, safety)

@@ -12,7 +12,7 @@ from cert_lightning.attacks.certifiable.guided.vectors import TINY, units
 
 TOP_EDGES = (1.15, 0.75)  # 1 is the highest frequency along an axis; above 1.15 lie the checkerboards
 BAND_RATIO = 1.7
-LOWEST_CYCLES = 4  # the lowest band takes everything below about this many cycles across the input
+LOWEST_CYCLES = 4  # below about this many cycles across the input there is one band, and then the constant
 CENTER_BIAS = 3.5
 CELLS = 5  # regions along each side of an image
 
@@ -61,7 +61,7 @@ def _bands(height: int, width: int, colour: bool) -> tuple[Tensor, Tensor]:
     edges = list(TOP_EDGES)
     while edges[-1] * max(height, width) > 2 * LOWEST_CYCLES:
         edges.append(edges[-1] / BAND_RATIO)
-    band = torch.bucketize(frequency, torch.tensor(edges[::-1]))
+    band = torch.bucketize(frequency, torch.tensor([0, *edges[::-1]]))
     masks = torch.stack([band == index for index in band.unique()]).float()
     copies = 2 if colour else 1
     return masks.repeat(copies, 1, 1), torch.arange(copies * len(masks))[:, None] >= len(masks)

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import SHAPE, Halfspace, grey
 
 import cert_lightning as cl
@@ -91,6 +93,15 @@ def test_a_surrogate_helps_as_far_as_it_is_right_and_a_useless_one_does_no_harm(
     assert mean_center(Halfspace(), 300, surrogate=Halfspace()) < 0.23
     assert mean_center(Halfspace(), 300, surrogate=features) < 0.7 * alone
     assert mean_center(Halfspace(), 300, count=24, surrogate=Halfspace(seed=9)) < 1.1 * alone
+
+
+@given(st.integers(4, 200), st.sampled_from([0.01, 0.1]), st.floats(0, 1), st.booleans())
+def test_it_ends_by_itself_within_any_budget(budget, p, gap, guided):
+    attack = cl.attacks.Certifiable(p, surrogate=Halfspace(seed=1) if guided else None)
+    (record,) = cl.evaluate(Halfspace(gap=gap), *grey(1), attack=attack, budget=budget, referee_samples=0)
+    assert record.status in ("success", "abstained")
+    assert record.rpqs is not None  # a search that the ledger cuts off reports none
+    assert record.queries <= budget
 
 
 def test_results_name_the_surrogate():

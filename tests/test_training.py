@@ -113,6 +113,11 @@ def test_diffusers_loads_the_averaged_ddpm(cli, tiny_data, tmp_path):
     assert not torch.equal(last["state_dict"][key], last["current_model_state"][key])
 
 
+def test_too_few_classes_are_named(cli, tiny_data, tmp_path):
+    flags = tiny("cifar10-resnet110.yaml", tiny_data, tmp_path, "--model.architecture.classes", 2)
+    assert "model.architecture.classes is 2" in cli("fit", *flags, status=2)
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(cli, tiny_data, tmp_path):
     flags = tiny(
         "cifar10-resnet110.yaml", tiny_data, tmp_path, "--model.optimization.rate", 1e30, "--trainer.max_epochs", 9

@@ -15,7 +15,7 @@ from cert_lightning.models.loading import resolve
 from cert_lightning.query import verification
 
 SAME_TARGET = {
-    True: "This is the model that was certified.",
+    True: "This is the model that was certified: its weights and defenses match.",
     False: "This is NOT the model that was certified: its weights or defenses differ.",
     None: "Whether this is the model that was certified is unknown: a bare callable has no identity.",
 }

@@ -9,7 +9,9 @@ import pytorch_lightning as pl
 import yaml
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from cert_lightning.attacks.certifiable.attack import DEFAULT_NOISE
 from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
 from cert_lightning.cli.reports import publish
 from cert_lightning.data import ImageData
@@ -25,6 +27,7 @@ HARMLESS_WARNINGS = (
     "exists and is not empty",
     "not supported by the model summary",
     "predict returned None",
+    "smaller than the logging interval",
     "module\\(s\\) in eval mode",
 )
 
@@ -41,7 +44,7 @@ class Command(LightningCLI):
         logging.getLogger("lightning_fabric.utilities.seed").setLevel(logging.WARNING)
         warnings.filterwarnings("ignore", "|".join(f".*{text}" for text in HARMLESS_WARNINGS))
         warnings.filterwarnings("ignore", module="pytorch_lightning.(cli|utilities._pytree)")
-        with one_line_errors():
+        with one_line_errors(MisconfigurationException):
             super().__init__(
                 self.module,
                 ImageData,
@@ -109,6 +112,12 @@ class Attack(Command):
     name = "attack"
     module = Audit
     defaults: ClassVar[dict[str, Any]] = {"devices": 1, "logger": False, "inference_mode": False}
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        # Spelt out, so that config.yaml holds the exact values and --model.attack.noise.sigma works alone.
+        noise = {"class_path": "Gaussian", "init_args": {"sigma": DEFAULT_NOISE.sigma}}
+        parser.set_defaults({"model.attack": {"class_path": "Certifiable", "init_args": {"noise": noise}}})
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         self.model.progress_bar = self.config.trainer.enable_progress_bar is not False  # it counts inputs, not steps

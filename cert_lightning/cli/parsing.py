@@ -14,6 +14,15 @@ from cert_lightning.errors import UsageError
 from cert_lightning.files import BUNDLED
 
 _LEVELS = re.compile(r"(\d+(?:\.\d+)?) ?/ ?255")
+_CHATTER = (
+    "Does not validate against any",
+    "Errors:",
+    "Expected a <class 'NoneType'>",
+    "Expected a path but",
+    "Given value",
+    "Problem with given class_path",
+    "Subtypes:",
+)
 
 
 def parser_options(command: str) -> dict[str, Any]:
@@ -35,11 +44,11 @@ def expand(arguments: list[str]) -> list[str]:
 
 
 @contextmanager
-def one_line_errors() -> Iterator[None]:
+def one_line_errors(*others: type[Exception]) -> Iterator[None]:
     """Undo the parser's wrapping of our own errors, and shorten its messages."""
     try:
         yield
-    except (argparse.ArgumentError, ValueError) as error:
+    except (argparse.ArgumentError, ValueError, *others) as error:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, UsageError):
             cause = cause.__cause__ or cause.__context__
@@ -47,16 +56,10 @@ def one_line_errors() -> Iterator[None]:
 
 
 def _shorten(message: str) -> str:
-    """Drop the lines about Union types, and about the None that an optional setting might have been."""
+    """Join the keys that lead to the fault, and drop the lines about types that the value was never meant to be."""
     lines = (line.strip(" -") for line in message.splitlines())
-    chatter = (
-        "Does not validate against any",
-        "Subtypes:",
-        "Errors:",
-        "Expected a <class 'NoneType'>",
-        "Given value",
-    )
-    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(chatter)))
+    text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(_CHATTER)))
+    return re.sub(r'Parser key "(.*?)":', r"\1:", text.replace('": Parser key "', "."))
 
 
 def _with_numbers(value: Any) -> Any:

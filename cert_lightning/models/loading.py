@@ -35,7 +35,7 @@ def load(source: str | Path, architecture: Architecture | str | None = None) -> 
         require(intact, f"{path} does not match its checksum: install cert_lightning again")
     if path.is_file():
         return load_network(path, architecture).eval()
-    require(name.startswith("timm/"), f"{name} is not a file, timm/NAME or one of: {', '.join(shipped)}")
+    require(name.startswith("timm/"), f"{name} is not a file, timm/NAME or one of: {', '.join(sorted(shipped))}")
     require(architecture is None, f"{name} has its own architecture: name none")
     return _pretrained_timm(name).eval()
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from cert_lightning.certify.goal import NO_ANSWER
 from cert_lightning.errors import UsageError, first_line, require
 from cert_lightning.query.episode import Input, Plan
-from cert_lightning.query.referee import same_outputs
+from cert_lightning.query.referee import ACROSS_BATCHES, same_outputs
 from cert_lightning.query.target import Target, labels_of
 
 INPUTS_TRIED = 3
@@ -43,7 +43,7 @@ class Probe:
             self.answer = twice[0]
             in_other_company = self._ask(example, example / 2)[0]
             require(
-                same_outputs(twice[0], in_other_company),
+                same_outputs(twice[0], in_other_company, ACROSS_BATCHES),
                 "the model's answer depends on the rest of its batch, so samples would not be independent: "
                 "put it in eval mode, and draw any noise afresh for each row",
             )

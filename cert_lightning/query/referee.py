@@ -13,6 +13,7 @@ from cert_lightning.query.target import labels_of
 
 FIRST_DRAWS = 3
 RANDOM_DRAWS = 40
+ACROSS_BATCHES = 3e-3  # the tolerance for scores that were computed in different batches
 ROUNDING_SLACK = 1e-6  # lets a point projected onto the radius in float32 count as within it
 
 
@@ -55,9 +56,9 @@ def within(distance: float, epsilon: float | None) -> bool:
     return epsilon is None or distance <= epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
 
 
-def same_outputs(first: Tensor, second: Tensor) -> bool:
-    """Equal labels, or scores that differ by no more than rounding."""
+def same_outputs(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
+    """Equal labels, or scores that differ by no more than rounding, as a share of the largest."""
     if not first.is_floating_point():
         return bool((first == second).all())
     scale = float(first.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(first, second, rtol=0, atol=1e-3 * scale, equal_nan=True)
+    return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -10,13 +10,14 @@ from tqdm import tqdm
 
 from cert_lightning.attacks import Certifiable
 from cert_lightning.data import ImageData
+from cert_lightning.defenses import Defense
 from cert_lightning.errors import UsageError, require
 from cert_lightning.models import Architecture
 from cert_lightning.models.loading import resolve
 from cert_lightning.query.attack import Attack
 from cert_lightning.query.engine import EXAMPLES_A_CLASS, Engine
 from cert_lightning.query.episode import Input
-from cert_lightning.query.guards import Defense, Detector
+from cert_lightning.query.guards import Detector
 from cert_lightning.runs.records import RecordStore
 
 

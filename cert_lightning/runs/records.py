@@ -13,7 +13,7 @@ from cert_lightning.certify.certificate import Certificate
 from cert_lightning.errors import require
 from cert_lightning.files import safe_name, write_atomically
 from cert_lightning.query.record import COLUMNS, TENSORS, Record
-from cert_lightning.query.referee import same_outputs
+from cert_lightning.query.referee import ACROSS_BATCHES, same_outputs
 from cert_lightning.runs.folder import has_results, read_manifest
 
 FORMAT = 1
@@ -48,7 +48,7 @@ class RecordStore:
             tensor_files.write(path, "probe", FORMAT, {}, {"answer": answer})
         with tensor_files.read(path, "probe", FORMAT) as (_, file):
             before = file.get_tensor("answer")
-            same = before.shape == answer.shape and same_outputs(before, answer)
+            same = before.shape == answer.shape and same_outputs(before, answer, ACROSS_BATCHES)
         require(same, f"cannot resume {self.folder}: the model's answers changed. Choose another --run_dir")
 
     def read(self, input_id: str, whole: bool = True) -> Record:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchmetrics import MeanMetric
 
 from cert_lightning.certify.noise import Noise
-from cert_lightning.data.batches import Batch
+from cert_lightning.data.batches import Batch, Photos
 from cert_lightning.errors import UsageError, require
 from cert_lightning.models import Architecture, Network, load
 from cert_lightning.models.weights import HEADER_KEY, header, save_network
@@ -30,6 +30,7 @@ class Learner(pl.LightningModule, ABC):
 
     monitor: str  # the validation metric that chooses the checkpoint
     mode: ClassVar[str] = "max"
+    predicts_labels: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -63,6 +64,17 @@ class Learner(pl.LightningModule, ABC):
     def add_noise(self, images: Tensor, noise: Noise) -> Tensor:
         """Fresh noise, clipped and rounded like an attack's query."""
         return self.network.domain.quantize(images + noise.sample(images.shape).to(images.device))
+
+    def on_train_start(self) -> None:
+        self._check_labels(self.trainer.train_dataloader)
+
+    def on_test_start(self) -> None:
+        self._check_labels(self.trainer.test_dataloaders)
+
+    def _check_labels(self, loader: Any) -> None:
+        if self.predicts_labels and isinstance(loader.dataset, Photos):
+            highest, classes = int(loader.dataset.labels.max()), self.network.architecture.classes
+            require(highest < classes, f"the data has a class {highest}, but model.architecture.classes is {classes}")
 
     def training_step(self, batch: Batch) -> Tensor:
         loss = self.loss(*batch)

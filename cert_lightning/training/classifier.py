@@ -16,6 +16,8 @@ class Classifier(Learner):
         noise: Added afresh to every training image, for randomized smoothing.
     """
 
+    predicts_labels = True
+
     def __init__(self, noise: Noise | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.noise = noise

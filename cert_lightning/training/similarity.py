@@ -22,6 +22,7 @@ class SimilarityEncoder(Learner):
     """
 
     monitor = "accuracy"
+    predicts_labels = True
 
     def __init__(self, classifier_epochs: int = 1, threshold: float = 1.44, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -26,6 +26,7 @@ class Trades(Learner):
     """
 
     monitor = "robust_accuracy"
+    predicts_labels = True
 
     def __init__(
         self,

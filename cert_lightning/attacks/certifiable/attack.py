@@ -16,6 +16,7 @@ from cert_lightning.errors import require
 from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
 from cert_lightning.query.target import Model
 
+DEFAULT_NOISE = Gaussian(0.025)
 SEARCHES: dict[str, type[Search]] = {"guided": GuidedSearch, "paper": PaperSearch}
 
 
@@ -53,7 +54,7 @@ class Certifiable(Attack):
         )
         require(isinstance(search, Search) or search in SEARCHES, f"search must be one of {', '.join(SEARCHES)}")
         self.p, self.alpha, self.epsilon, self.share_alpha = p, alpha, epsilon, share_alpha
-        self.noise = noise or Gaussian(0.025)
+        self.noise = noise or DEFAULT_NOISE
         self.search = SEARCHES[search]() if isinstance(search, str) else search
         self.surrogate = self.search.choose_surrogate(None if surrogate is None else Surrogate(surrogate))
 

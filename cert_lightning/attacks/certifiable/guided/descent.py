@@ -22,7 +22,7 @@ SHORTEST_PROBE = 0.25  # as a share of the noise's length
 # How far each kind of probe reaches and how much its answer turns the ray, beside a texture's.
 GUIDE_REACH, GUIDE_TURN = 0.65, 0.35
 PATCH_REACH = 0.9
-DOUBT = 2.5
+DOUBT = 2.5  # how fast a guide loses trust when the model prefers the opposite of its gradients
 DRIFT = 0.45  # the turn toward a guide's gradient that needs no answer
 
 
@@ -105,7 +105,6 @@ class Descent:
         arms.reward(bands, fooled[: len(bands)], LEARNING_RATE)
         self.usual_rate += (rate - self.usual_rate) / 3
         advantages = np.sign(reaches) * (fooled - self.usual_rate)
-        # A guide loses trust when the model prefers the opposite of its gradients.
         self.trust = min(self.trust * math.exp(DOUBT * (advantages[from_guide].sum() / ROUND + 0.03)), self.most_trust)
         advantages[from_guide] *= GUIDE_TURN
         pull = (torch.from_numpy(advantages).float() @ probes).view_as(direction) + drift

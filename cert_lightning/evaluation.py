@@ -37,6 +37,7 @@ def evaluate(
     ids: Sequence[str | int] | None = None,
     domain: Domain | None = None,
     referee_samples: int = 100,
+    rounded: bool = False,
     batch_size: int | None = None,
 ) -> list[Record]:
     """Attack each input, and return the records in input order.
@@ -55,6 +56,7 @@ def evaluate(
         ids: Names for the inputs, by default their positions.
         domain: By default the model's own, or else chosen by the inputs' shape.
         referee_samples: Fresh samples of each certificate that are measured outside the budget.
+        rounded: The model accepts only 8-bit pixels or 16-bit audio, so every query is rounded.
         batch_size: By default the fastest is found.
     """
     count = len(inputs)
@@ -90,6 +92,7 @@ def evaluate(
         detectors=detectors,
         examples=examples_of,
         referee_samples=referee_samples,
+        rounded=rounded,
         batch_size=batch_size,
     )
     records = {record.id: record for record in engine.run(items)}

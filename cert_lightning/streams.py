@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,11 @@ def stream(*key: int | str) -> torch.Generator:
     """The generator that belongs to a key such as (seed, input id, purpose)."""
     seed = hashlib.sha256(repr(key).encode()).digest()[:8]
     return torch.Generator().manual_seed(int.from_bytes(seed))
+
+
+def numpy_stream(generator: torch.Generator | None) -> np.random.Generator:
+    """A NumPy generator seeded by the next draw."""
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
 
 
 def digest(*tensors: Tensor) -> str:

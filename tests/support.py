@@ -50,7 +50,7 @@ class Coin:
         return (torch.rand(len(inputs), generator=self.generator) < self.rate) & changed
 
 
-class RandomSearch(cl.attacks.Attack):
+class UniformBox(cl.attacks.Attack):
     """The simplest baseline: uniform noise in a box, for ever."""
 
     norm = "linf"

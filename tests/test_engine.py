@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import SHAPE, Coin, Halfspace, RandomSearch, grey
+from support import SHAPE, Coin, Halfspace, UniformBox, grey
 from torch import nn
 
 import cert_lightning as cl
@@ -13,7 +13,7 @@ from cert_lightning.query.guards import Detector
 ATTACKS = {
     "guided": cl.attacks.Certifiable(),
     "paper": cl.attacks.Certifiable(search="paper"),
-    "baseline": RandomSearch(),
+    "baseline": UniformBox(),
 }
 each_attack = pytest.mark.parametrize("attack", ATTACKS.values(), ids=ATTACKS)
 
@@ -41,9 +41,9 @@ def test_every_row_is_counted_and_the_budget_is_hard(attack, budget, defenses):
 
 
 def test_queries_are_the_attacks_rows_and_a_baseline_has_a_handful_more():
-    records = cl.evaluate(Halfspace(), *grey(2), attack=RandomSearch(rows=7), budget=30)
+    records = cl.evaluate(Halfspace(), *grey(2), attack=UniformBox(rows=7), budget=30)
     assert [record.queries for record in records] == [30, 30]
-    assert records[1].overhead == 6
+    assert records[1].overhead == 9
 
 
 @each_attack
@@ -151,7 +151,7 @@ def test_a_label_attack_gets_labels_and_its_queries_are_clipped():
 
 
 def test_a_baseline_stops_within_epsilon_and_its_trace_falls():
-    near, far = (cl.evaluate(Halfspace(), *grey(1), attack=RandomSearch(0.3, epsilon))[0] for epsilon in (0.3, 0.1))
+    near, far = (cl.evaluate(Halfspace(), *grey(1), attack=UniformBox(0.3, epsilon))[0] for epsilon in (0.3, 0.1))
     assert (near.status, far.status, far.queries) == ("success", "failed", 1000)
     assert near.queries < 100
     assert far.trace == sorted(far.trace) == sorted(far.trace, key=lambda point: -point[1])
@@ -159,7 +159,7 @@ def test_a_baseline_stops_within_epsilon_and_its_trace_falls():
 
 
 def test_one_lucky_draw_is_no_success_against_a_random_model():
-    records = cl.evaluate(Coin(0.1), *grey(20), attack=RandomSearch(epsilon=0.3))
+    records = cl.evaluate(Coin(0.1), *grey(20), attack=UniformBox(epsilon=0.3))
     assert {record.status for record in records} == {"failed"}
     assert all(record.adversarial is not None for record in records)
 

@@ -3,6 +3,54 @@
 from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import GeometricShifting, PaperSearch
+from cert_lightning.attacks.controls import RandomSearch, WithNoise
+from cert_lightning.attacks.label.boundary import Boundary
+from cert_lightning.attacks.label.cgba import CGBA
+from cert_lightning.attacks.label.geoda import GeoDA
+from cert_lightning.attacks.label.hop_skip_jump import HopSkipJump
+from cert_lightning.attacks.label.opt import Opt
+from cert_lightning.attacks.label.pointwise import PointWise
+from cert_lightning.attacks.label.qeba import QEBA
+from cert_lightning.attacks.label.rays import RayS
+from cert_lightning.attacks.label.sign_flip import SignFlip
+from cert_lightning.attacks.label.sign_opt import SignOpt
+from cert_lightning.attacks.label.sparse_evo import SparseEvo
+from cert_lightning.attacks.label.surfree import SurFree
+from cert_lightning.attacks.score.bandit import Bandit
+from cert_lightning.attacks.score.nes import NES
+from cert_lightning.attacks.score.parsimonious import Parsimonious
+from cert_lightning.attacks.score.sign_hunter import SignHunter
+from cert_lightning.attacks.score.simba import SimBA
+from cert_lightning.attacks.score.square import Square
+from cert_lightning.attacks.score.zo_signsgd import ZOSignSGD
 from cert_lightning.query.attack import Attack, Problem
 
-__all__ = ["Attack", "Certifiable", "GeometricShifting", "GuidedSearch", "PaperSearch", "Problem"]
+__all__ = [
+    "CGBA",
+    "NES",
+    "QEBA",
+    "Attack",
+    "Bandit",
+    "Boundary",
+    "Certifiable",
+    "GeoDA",
+    "GeometricShifting",
+    "GuidedSearch",
+    "HopSkipJump",
+    "Opt",
+    "PaperSearch",
+    "Parsimonious",
+    "PointWise",
+    "Problem",
+    "RandomSearch",
+    "RayS",
+    "SignFlip",
+    "SignHunter",
+    "SignOpt",
+    "SimBA",
+    "SparseEvo",
+    "Square",
+    "SurFree",
+    "WithNoise",
+    "ZOSignSGD",
+]

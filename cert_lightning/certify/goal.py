@@ -14,6 +14,9 @@ class Goal:
     label: int
     target: int | None = None
 
+    def is_met(self, label: int) -> bool:
+        return label == self.target if self.target is not None else label not in (self.label, NO_ANSWER)
+
     def met(self, labels: Tensor) -> Tensor:
         if self.target is not None:
             return labels == self.target

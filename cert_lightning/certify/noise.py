@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from cert_lightning.errors import require
+from cert_lightning.streams import numpy_stream
 
 __all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise"]
 
@@ -103,8 +104,9 @@ class GeneralizedNormal(Noise):
 
     def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
         # A scale mixture of uniforms. PyTorch's gamma sampler takes no generator, so NumPy's is seeded.
-        seeded = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
-        gamma = torch.from_numpy(seeded.standard_gamma(1 + 1 / self.beta, tuple(shape), dtype=np.float32))
+        gamma = torch.from_numpy(
+            numpy_stream(generator).standard_gamma(1 + 1 / self.beta, tuple(shape), dtype=np.float32)
+        )
         return _symmetric_uniform(shape, generator) * gamma.pow(1 / self.beta) * self._a
 
     def log_density(self, values: Tensor) -> Tensor:

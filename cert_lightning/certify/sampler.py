@@ -28,6 +28,6 @@ def chunk_rows(like: Tensor) -> int:
     return max(1, CHUNK_VALUES // like.numel())
 
 
-def chunks(count: int, like: Tensor) -> Iterator[int]:
-    rows = chunk_rows(like)
+def chunks(count: int, like: Tensor, most: int = CHUNK_VALUES) -> Iterator[int]:
+    rows = min(chunk_rows(like), most)
     return (min(rows, count - start) for start in range(0, count, rows))

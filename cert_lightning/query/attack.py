@@ -14,7 +14,7 @@ from cert_lightning.domains import Domain
 
 Result = TypeVar("Result")
 Steps = Generator[Tensor, Tensor, Result]  # yields batches of queries, and receives their answers
-Norm = Literal["l2", "linf"]
+Norm = Literal["l2", "linf", "l0"]  # l0 counts pixels, whatever their channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,9 @@ class Outcome:
 
 
 class Attack(ABC):
-    feedback: ClassVar[Literal["labels", "scores"]] = "labels"
+    feedback: Literal["labels", "scores"] = "labels"
     certifies: ClassVar[bool] = False
+    has_targeted_form: bool = True
     norm: Norm = "l2"
     epsilon: float | None = None
 

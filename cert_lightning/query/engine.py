@@ -37,6 +37,7 @@ class Engine:
         detectors: Sequence[Detector],
         examples: Callable[[int], Sequence[Tensor]],
         referee_samples: int,
+        rounded: bool,
         batch_size: int | None,
     ) -> None:
         require(isinstance(attack, Attack), f"attack must be an instance such as Certifiable(), not {attack!r}")
@@ -48,6 +49,7 @@ class Engine:
         require(referee_samples >= 0, f"referee_samples cannot be {referee_samples}")
         for item in inputs:
             require(min(item.label or 0, item.target or 0) >= 0, f"input {item.id} has a negative label or target")
+            require(item.target is None or attack.has_targeted_form, f"{type(attack).__name__} has no targeted form")
         attack.check(budget, len(inputs))
         self.model, self.inputs, self.batch_size = model, inputs, BatchSize(batch_size)
         self.target = Target(model)
@@ -60,6 +62,7 @@ class Engine:
             defenses,
             detectors,
             referee_samples,
+            rounded,
             examples,
             target_identity(model, defenses),
             self.surrogate["name"] if self.surrogate else None,

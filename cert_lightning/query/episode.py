@@ -42,6 +42,7 @@ class Plan:
     defenses: Sequence[Defense]
     detectors: Sequence[Detector]
     referee_samples: int
+    rounded: bool  # whether the model accepts only what a file can hold
     examples: Callable[[int], Sequence[Tensor]]  # the attacker's own inputs of a class
     identity: dict[str, Any]
     surrogate: str | None
@@ -53,7 +54,7 @@ class Episode:
         self.plan, self.item = plan, item
         self.stream = partial(stream, plan.seed, item.id)
         self.ledger = Ledger(plan.budget, overhead=overhead)
-        self.oracle = Oracle(self.ledger, plan.domain, self.stream, plan.defenses, plan.detectors)
+        self.oracle = Oracle(self.ledger, plan.domain, self.stream, plan.defenses, plan.detectors, plan.rounded)
         self.record = Record(item.id, label=item.label, target=item.target, surrogate=plan.surrogate)
 
     def run(self) -> Job[Record]:
@@ -125,7 +126,7 @@ class Episode:
                 return None
             received, outputs = yield from self.oracle.query(queries, clean.shape)
             labels = labels_of(outputs)
-            if not attack.certifies:
+            if not attack.certifies and any(map(goal.is_met, labels.tolist())):
                 referee.observe(received, goal.met(labels))
                 if attack.epsilon is not None and within(referee.best_distance, attack.epsilon):
                     return None
@@ -160,6 +161,10 @@ class Episode:
     def _keep_example(self, example: Tensor, goal: Goal, referee: Referee) -> Job[float]:
         labels = yield from referee.redraw(example)
         frequency = float(goal.met(labels).double().mean())
+        self.record.saved_frequency = frequency
+        if not (saved := self.plan.domain.quantize(example)).equal(example):
+            self.record.saved_frequency = float(goal.met((yield from referee.redraw(saved))).double().mean())
+        self.record.l2_distance = float(example.dist(referee.clean))
         self.record.adversarial_label = int(labels.mode().values)
         self.record.adversarial, self.record.example_frequency = example, frequency
         self.record.distance = float(referee.distances(example[None]))

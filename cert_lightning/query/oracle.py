@@ -1,5 +1,6 @@
 """The one way from a query to its answer, with the state that belongs to one input."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -23,8 +24,10 @@ class Oracle:
         stream: Callable[[str], Generator],
         defenses: Sequence[Defense] = (),
         detectors: Sequence[Detector] = (),
+        rounded: bool = False,
     ) -> None:
         self.ledger, self.domain, self.defenses = ledger, domain, defenses
+        self._admit = domain.quantize if rounded else domain.clip
         self._attack_noise, self._referee_noise = stream("defense"), stream("defense for the referee")
         self._watchers = [
             (detector.watch(stream(f"detector {index}")), detector.reject) for index, detector in enumerate(detectors)
@@ -36,8 +39,9 @@ class Oracle:
         """Bill as many of an attack's queries as the budget allows. Returns what was received, and the outputs."""
         if queries.shape[1:] != shape or not len(queries):
             raise UsageError(f"the attack must yield a batch of shape (n, *{tuple(shape)}), not {tuple(queries.shape)}")
-        require(queries.sum().isfinite(), "the attack made a query that holds NaN or infinity")
-        received = self.domain.clip(queries[: self.ledger.remaining()].detach().float())
+        require(math.isfinite(queries.sum()), "the attack made a query that holds NaN or infinity")
+        remaining = self.ledger.remaining()
+        received = self._admit((queries[:remaining] if len(queries) > remaining else queries).detach().float())
         rejected = self._detect(received) if self._watchers else None
         outputs = yield from self._answer(received, self._attack_noise, billable=len(received))
         if rejected is not None:
@@ -63,7 +67,7 @@ class Oracle:
         self.ledger.charge(request.seen, billable)
         if request.error is not None:
             raise request.error
-        outputs = torch.cat(request.outputs)
+        outputs = torch.cat(request.outputs) if len(request.outputs) > 1 else request.outputs[0]
         for defense in reversed(self.defenses):
             require(outputs.ndim == 2 or not defense.needs_scores, f"{defense} needs a model that returns scores")
             outputs = defense.after(outputs, generator)

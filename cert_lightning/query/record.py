@@ -23,6 +23,8 @@ class Record:
     lower_bound: float | None = None  # the certified success probability
     success_frequency: float | None = None  # of fresh, unchecked samples
     example_frequency: float | None = None  # of `adversarial`, on fresh defense noise
+    saved_frequency: float | None = None  # the same, once it is rounded to what a file can hold
+    l2_distance: float | None = None  # of `adversarial`, whatever the attack's norm
     rpqs: int | None = None
     overhead: int = 0  # queries outside the budget
     alpha: float | None = None  # the chance that this input's run gives a false certificate

@@ -19,16 +19,17 @@ ROUNDING_SLACK = 1e-6  # lets a point projected onto the radius in float32 count
 
 class Referee:
     def __init__(self, oracle: Oracle, clean: Tensor, norm: Norm) -> None:
-        self.oracle, self.clean = oracle, clean
-        self.order = math.inf if norm == "linf" else 2
+        self.oracle, self.clean, self.norm = oracle, clean, norm
         self.random = any(defense.random for defense in oracle.defenses)
         self.best: Tensor | None = None
         self.best_distance = math.inf
         self.trace: list[tuple[int, float]] = []  # the query count and distance of each improvement
 
     def distances(self, inputs: Tensor) -> Tensor:
-        distances: Tensor = torch.linalg.vector_norm((inputs - self.clean).flatten(1), self.order, dim=1)
-        return distances
+        offsets = inputs - self.clean
+        if self.norm == "l0":
+            return (offsets.any(1) if offsets.ndim == 4 else offsets).flatten(1).count_nonzero(1).float()
+        return offsets.flatten(1).abs_().amax(1) if self.norm == "linf" else offsets.flatten(1).norm(dim=1)
 
     def observe(self, received: Tensor, fooled: Tensor) -> None:
         """Keep the nearest query that fooled the model."""

@@ -1,5 +1,6 @@
 """The user's model as it is: float32, eval mode, and outputs checked."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -33,7 +34,7 @@ def labels_of(outputs: Tensor) -> Tensor:
     if outputs.ndim == 1:
         return outputs
     top, labels = outputs.max(1)
-    return labels.masked_fill_(~top.isfinite(), NO_ANSWER)
+    return labels if math.isfinite(sum(top.tolist())) else labels.masked_fill_(~top.isfinite(), NO_ANSWER)
 
 
 def device_of(model: Model) -> torch.device:

@@ -33,6 +33,7 @@ class Audit(pl.LightningModule):
         defenses: Applied to every query, in order.
         detectors: Shown every query of the attack.
         referee_samples: Fresh samples of each certificate that are measured outside the budget.
+        rounded: The model accepts only 8-bit pixels, so every query is rounded.
         batch_size: By default the fastest is found.
     """
 
@@ -48,13 +49,14 @@ class Audit(pl.LightningModule):
         defenses: list[Defense] | None = None,
         detectors: list[Detector] | None = None,
         referee_samples: int = 100,
+        rounded: bool = False,
         batch_size: int | None = None,
     ) -> None:
         super().__init__()
         self.target = resolve(target, architecture)
         self.attack, self.budget, self.goal = attack or Certifiable(), budget, goal
         self.defenses, self.detectors = defenses or [], detectors or []
-        self.referee_samples, self.batch_size = referee_samples, batch_size
+        self.referee_samples, self.rounded, self.batch_size = referee_samples, rounded, batch_size
 
     def prepare(self, data: ImageData, store: RecordStore, seed: int) -> None:
         """Choose the inputs. The model is not queried until the predict loop starts."""
@@ -93,6 +95,7 @@ class Audit(pl.LightningModule):
             detectors=self.detectors,
             examples=lru_cache(16)(partial(self.data.images_of, count=EXAMPLES_A_CLASS)),
             referee_samples=self.referee_samples,
+            rounded=self.rounded,
             batch_size=self.batch_size,
         )
         if self.trainer.is_global_zero:

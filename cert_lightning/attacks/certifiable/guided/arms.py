@@ -1,11 +1,11 @@
 """The kinds of random direction that the search can try, and a bandit that learns which the model feels."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from cert_lightning.attacks.certifiable.guided.scout import Scout
 from cert_lightning.attacks.certifiable.guided.textures import Textures
+from cert_lightning.streams import numpy_stream
 
 WIDEST_LEAD = 6.0  # in log odds, so that no band is ruled out for good
 
@@ -22,7 +22,7 @@ class Arms:
         self.examples = dict(enumerate(scout.problem.examples, self.bands))
         self.preferences = np.log([1 / self.bands] * self.bands + [1 / len(self.examples) for _ in self.examples])
         self.probed = np.zeros(self.bands)
-        self.random = np.random.default_rng(int(torch.randint(2**62, (), generator=scout.generator)))
+        self.random = numpy_stream(scout.generator)
 
     def for_rays(self, count: int) -> NDArray[np.intp]:
         """Any arms, in rising order."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from cert_lightning.attacks.certifiable.guided.arms import Arms
 from cert_lightning.attacks.certifiable.guided.guide import Guide
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
-from cert_lightning.attacks.certifiable.guided.vectors import across, unit
+from cert_lightning.attacks.vectors import across, unit
 from cert_lightning.query.attack import Steps
 
 ROUND = 16
@@ -64,7 +64,9 @@ class Descent:
     def run(self, queries: int, shortest: float) -> Steps[Ray | None]:
         """The ray after `queries`, or None if it strays far beyond the `shortest` length that has worked."""
         barren_rounds = 0
-        while self.spent + ROUND <= queries:
+        # If a ray all but vanishes at a rate above p, the input is nearly enough: the landing needs the queries more.
+        vanished = 2 * self.scout.noise.width if self.aim > self.scout.p else 0
+        while self.spent + ROUND <= queries and self.length > vanished:
             rate = yield from self._round()
             barren_rounds = 0 if rate else barren_rounds + 1
             if barren_rounds == LOST_ROUNDS or self.length > LOST_LENGTH * max(shortest, self.shortest_probe):

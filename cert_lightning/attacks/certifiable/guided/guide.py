@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
-from cert_lightning.attacks.certifiable.guided.vectors import unit, units
 from cert_lightning.attacks.certifiable.surrogate import Surrogate, margin
+from cert_lightning.attacks.vectors import unit, units
 from cert_lightning.query.attack import Steps
 
 AUDITION_ROUNDS = 8

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cert_lightning.attacks.certifiable.guided.arms import Arms
 from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
-from cert_lightning.attacks.certifiable.guided.vectors import TINY, unit
+from cert_lightning.attacks.vectors import TINY, unit
 from cert_lightning.query.attack import Steps
 
 ROUND = 8

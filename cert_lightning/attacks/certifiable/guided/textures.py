@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from cert_lightning.attacks.certifiable.guided.vectors import TINY, units
+from cert_lightning.attacks.vectors import TINY, units
 
 TOP_EDGES = (1.15, 0.75)  # 1 is the highest frequency along an axis; above 1.15 lie the checkerboards
 BAND_RATIO = 1.7

@@ -1,0 +1,1 @@
+"""Attacks that see only labels, and bring a misclassified point nearer."""

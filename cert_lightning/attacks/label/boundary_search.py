@@ -1,0 +1,102 @@
+"""What the label attacks share: starting points, bisection and estimates of the boundary's normal."""
+
+import math
+from collections.abc import Callable
+from itertools import count
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from cert_lightning.attacks.vectors import unit
+from cert_lightning.certify.sampler import chunks
+from cert_lightning.query.attack import Problem, Steps
+
+UNIFORM_TRIES = 10
+MOST_BISECTIONS = 24  # float32 resolves no more
+
+
+def fools(problem: Problem, point: Tensor) -> Steps[bool]:
+    return problem.goal.is_met(int((yield point[None])))
+
+
+def any_start(problem: Problem) -> Steps[Tensor]:
+    """The nearest example of the target class that works, or else a random input. It asks until it has one."""
+    clean, domain, generator = problem.clean, problem.domain, problem.stream("start")
+    for example in sorted(problem.examples, key=lambda example: float(example.dist(clean))):
+        if (yield from fools(problem, example)):
+            return example
+    # Uniform noise nearly always gets one and the same label, so coarser noise follows.
+    for attempt in count():
+        cells = clean.shape[-1] if attempt < UNIFORM_TRIES else 2 ** (attempt % 5)
+        shape = (len(clean), min(cells, clean.shape[1]), cells) if clean.ndim == 3 else (1, 1, cells)
+        coarse = torch.empty(1, *shape).uniform_(domain.low, domain.high, generator=generator)
+        point = F.interpolate(coarse, (1, *clean.shape)[-2:]).view_as(clean)
+        if (yield from fools(problem, point)):
+            break
+    return point
+
+
+def near_start(problem: Problem) -> Steps[Tensor]:
+    """For an untargeted goal, the input with ever louder Gaussian noise."""
+    generator = problem.stream("noisy start")
+    for loudness in range(1, 26 if problem.goal.target is None else 0):
+        noise = torch.randn(problem.clean.shape, generator=generator)
+        if (yield from fools(problem, point := problem.domain.clip(problem.clean + 0.02 * loudness * noise))):
+            return point
+    return (yield from any_start(problem))
+
+
+def bisect(
+    problem: Problem, path: Callable[[float], Tensor], fails: float, works: float, tolerance: float
+) -> Steps[float]:
+    """Narrow the gap between two places on a path to `tolerance`, and return the end that meets the goal."""
+    for _ in range(MOST_BISECTIONS):
+        if abs(works - fails) <= tolerance:
+            break
+        middle = (works + fails) / 2
+        fails, works = (fails, middle) if (yield from fools(problem, path(middle))) else (middle, works)
+    return works
+
+
+def to_boundary(problem: Problem, point: Tensor, tolerance: float, norm: str = "l2") -> Steps[Tensor]:
+    """Shrink the ball around the input until `point`, projected into it, is within `tolerance` of the boundary."""
+    clean, offset = problem.clean, point - problem.clean
+    radius = float(offset.abs().max() if norm == "linf" else offset.norm())
+
+    def projected(share: float) -> Tensor:
+        return (
+            clean + offset.clamp(-share * radius, share * radius) if norm == "linf" else clean.add(offset, alpha=share)
+        )
+
+    return projected((yield from bisect(problem, projected, 0, 1, tolerance / radius if radius else 1)))
+
+
+def estimate_normal(problem: Problem, point: Tensor, probes: int, draw: Callable[[int], Tensor]) -> Steps[Tensor]:
+    """The unit direction in which probes around a boundary point tend to meet the goal."""
+    signed, total, votes = torch.zeros_like(point), torch.zeros_like(point), 0.0
+    for rows in chunks(probes, point, most=128):
+        points = problem.domain.clip(draw(rows).add_(point))
+        signs = problem.goal.met((yield points)).float() * 2 - 1
+        offsets = points - point
+        signed += torch.tensordot(signs, offsets, 1)
+        total += offsets.sum(0)
+        votes += float(signs.sum())
+    return unit(signed if abs(votes) == probes else signed - total * (votes / probes))
+
+
+def semicircle(problem: Problem, point: Tensor, sideways: Tensor) -> Callable[[float], Tensor]:
+    """By angle from `point`, the circle whose diameter joins it to the input. All of it is nearer than `point`."""
+    offset = point - problem.clean
+    along = unit(offset)
+    side = unit(sideways - (sideways * along).sum() * along) * offset.norm()
+
+    def at(angle: float) -> Tensor:
+        cos, sin = math.cos(angle), math.sin(angle)
+        return problem.clean.add(offset, alpha=cos * cos).add_(side, alpha=cos * sin)
+
+    return at
+
+
+def gaussian_like(like: Tensor, generator: Generator) -> Tensor:
+    return torch.randn(like.shape, generator=generator)

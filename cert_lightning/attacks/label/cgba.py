@@ -1,0 +1,45 @@
+"""CGBA (Reza, Rahmati, Wu and Dai, 2023)."""
+
+import math
+from dataclasses import dataclass
+from itertools import count
+
+from torch import Tensor
+
+from cert_lightning.attacks.baseline import Baseline
+from cert_lightning.attacks.dct import smooth_noise
+from cert_lightning.attacks.label.boundary_search import bisect, estimate_normal, near_start, semicircle, to_boundary
+from cert_lightning.attacks.vectors import TINY
+from cert_lightning.query.attack import Problem, Steps
+
+TOLERANCE = 1e-4
+
+
+@dataclass
+class CGBA(Baseline):
+    """Estimates the boundary's normal, and follows a semicircle toward it until it meets the boundary again.
+
+    Args:
+        probes: For the first estimate. They grow with the root of the round.
+        sigma: The probes' standard deviation.
+        frequencies: Of an image's probes, along each side. By default a quarter of the side, and at least 32.
+    """
+
+    norms = ("l2",)
+
+    probes: int = 30
+    sigma: float = 2e-4
+    frequencies: int | None = None
+
+    def run(self, problem: Problem) -> Steps[None]:
+        generator, clean = problem.stream("attack"), problem.clean
+        frequencies = (self.frequencies or max(32, max(clean.shape[1:]) // 4)) if clean.ndim == 3 else None
+
+        def draw(rows: int) -> Tensor:
+            return smooth_noise(rows, clean, frequencies, generator).mul_(self.sigma)
+
+        point = yield from to_boundary(problem, (yield from near_start(problem)), TOLERANCE)
+        for round_ in count(1):
+            normal = yield from estimate_normal(problem, point, round(self.probes * round_**0.5), draw)
+            path, precision = semicircle(problem, point, normal), TOLERANCE / max(self.size(point - clean), TINY)
+            point = problem.domain.clip(path((yield from bisect(problem, path, math.pi / 2, 0, precision))))

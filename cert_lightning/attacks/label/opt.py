@@ -1,0 +1,113 @@
+"""Opt (Cheng, Le, Chen, Yi, Zhang and Hsieh, 2019)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+
+from cert_lightning.attacks.baseline import Baseline
+from cert_lightning.attacks.label.boundary_search import any_start, bisect, fools, gaussian_like
+from cert_lightning.attacks.vectors import TINY, unit
+from cert_lightning.query.attack import Problem, Steps
+
+LINE_STEPS = 15
+
+
+@dataclass
+class Opt(Baseline):
+    """Minimises the distance to the boundary over directions, with gradients from differences of that distance.
+
+    Args:
+        rays: Random directions to start from.
+        probes: Directions for each gradient.
+        beta: The size of the change to the direction in each.
+        step: The line search's first step.
+    """
+
+    rays: int = 100
+    probes: int = 10
+    beta: float = 0.005
+    step: float = 0.2
+
+    def run(self, problem: Problem) -> Steps[None]:
+        generator, step = problem.stream("attack"), self.step
+        direction, distance = yield from self._start(problem, generator)
+        while True:
+            downhill = -unit((yield from self.gradient(problem, direction, distance, generator)))
+            origin, improved = direction, False
+            for _ in range(LINE_STEPS):  # double the step while that helps, or else quarter it until it does
+                turned = self.normalised(origin + step * downhill)
+                if (nearer := (yield from self._nearer(problem, turned, distance))) is not None:
+                    direction, distance, improved, step = turned, nearer, True, min(2 * step, 4)
+                elif improved:
+                    break
+                else:
+                    step /= 4
+            step = step / 2 if improved else self.step
+
+    def gradient(self, problem: Problem, direction: Tensor, distance: float, generator: Generator) -> Steps[Tensor]:
+        gradient = torch.zeros_like(direction)
+        for _ in range(self.probes):
+            change = unit(gaussian_like(direction, generator))
+            gradient += change * (
+                (yield from self._distance(problem, self.normalised(direction + self.beta * change), distance))
+                - distance
+            )
+        return gradient
+
+    def normalised(self, direction: Tensor) -> Tensor:
+        """Back onto the unit sphere, or into the box inside it. Rescaling the box instead would stall at its edges."""
+        return (
+            direction.clamp(-self._unit(direction), self._unit(direction)) if self.norm == "linf" else unit(direction)
+        )
+
+    def _unit(self, direction: Tensor) -> float:
+        """The size, in the attack's norm, of a normalised direction."""
+        return direction.numel() ** -0.5 if self.norm == "linf" else 1.0
+
+    def _scaled(self, direction: Tensor) -> Tensor:
+        return direction / max(self.size(direction), TINY)
+
+    def _start(self, problem: Problem, generator: Generator) -> Steps[tuple[Tensor, float]]:
+        best, distance = problem.clean, math.inf
+        rays = [example - problem.clean for example in problem.examples]
+        for ray in rays or (gaussian_like(problem.clean, generator) for _ in range(self.rays)):
+            if (nearer := (yield from self._nearer(problem, ray, min(distance, self.size(ray))))) is not None:
+                best, distance = ray, nearer
+        if distance == math.inf:
+            best = (yield from any_start(problem)) - problem.clean
+            distance = (yield from self._nearer(problem, best, self.size(best))) or self.size(best)
+        return self._scaled(best) * self._unit(best), distance
+
+    def _nearer(self, problem: Problem, direction: Tensor, limit: float) -> Steps[float | None]:
+        """The distance to the boundary along a direction, if it is clearly less than `limit`."""
+        ray, limit = self._scaled(direction), limit * (1 - 1e-4)
+        if not (yield from fools(problem, problem.clean.add(ray, alpha=limit))):
+            return None
+        return (yield from self._distance(problem, direction, limit, 0.01, 1e-5, beyond=True))
+
+    def _distance(
+        self,
+        problem: Problem,
+        direction: Tensor,
+        guess: float,
+        gap: float = 2e-4,
+        precision: float = 1e-5,
+        beyond: bool = False,
+    ) -> Steps[float]:
+        """Bracket the boundary by steps that grow from `gap`, then bisect. Both are shares of the `guess`."""
+        ray = self._scaled(direction)
+
+        def at(distance: float) -> Tensor:
+            return problem.clean.add(ray, alpha=distance)
+
+        beyond = beyond or (yield from fools(problem, at(guess)))
+        near = far = guess
+        while gap < 4:
+            near, far = far, guess / (1 + gap) if beyond else guess * (1 + gap)
+            if (yield from fools(problem, at(far))) != beyond:
+                fails, works = (far, near) if beyond else (near, far)
+                return (yield from bisect(problem, at, fails, works, precision * guess))
+            gap *= 3
+        return far

@@ -1,0 +1,57 @@
+"""The Sign Flip attack (Chen, Zhang, Hu and Wu, 2020)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from cert_lightning.attacks.baseline import Baseline
+from cert_lightning.attacks.label.boundary_search import any_start, fools, to_boundary
+from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.streams import numpy_stream
+
+WINDOW = 10  # rounds between adjustments
+FLIP_CHANCES = (1e-4, 1e-2)
+FLIP_CHANGE = 1e-3
+
+
+@dataclass
+class SignFlip(Baseline):
+    """Takes turns to shrink the box, and to flip a few of the perturbation's signs at random.
+
+    Args:
+        step: The first amount by which the box shrinks.
+        flip_chance: The first chance that a value is flipped.
+    """
+
+    norms = ("linf",)
+
+    norm: Literal["l2", "linf"] = "linf"
+    step: float = 0.004
+    flip_chance: float = 1e-3
+
+    def run(self, problem: Problem) -> Steps[None]:
+        random, clean, domain = numpy_stream(problem.stream("attack")), problem.clean, problem.domain
+        offset = (yield from to_boundary(problem, (yield from any_start(problem)), 1e-3, "linf")) - clean
+        radius, step, chance = self.size(offset), self.step, self.flip_chance
+        while True:
+            shrunk = flipped = 0
+            for _ in range(WINDOW):
+                step = min(step, radius / 2)
+                # A random push, clipped to the smaller box, moves the values toward its corners.
+                pushed = torch.from_numpy(random.random(clean.shape, dtype=np.float32)).sub_(0.5).sign_()
+                candidate = offset.add(pushed, alpha=step).clamp_(step - radius, radius - step)
+                if (yield from fools(problem, clean + candidate)):
+                    offset, radius, shrunk = domain.clip(clean + candidate) - clean, radius - step, shrunk + 1
+                candidate = offset.clone()
+                candidate.numpy().flat[random.integers(clean.numel(), size=1 + int(chance * clean.numel()))] *= -1
+                if (yield from fools(problem, clean + candidate)):
+                    offset, flipped = candidate, flipped + 1
+            step *= 1.5 ** _verdict(shrunk)
+            chance = float(np.clip(chance + FLIP_CHANGE * _verdict(flipped), *FLIP_CHANCES))
+
+
+def _verdict(successes: int) -> int:
+    """1 where a kind of step works so often that it could be bolder, and -1 where it rarely works."""
+    return (successes > 0.7 * WINDOW) - (successes < 0.3 * WINDOW)

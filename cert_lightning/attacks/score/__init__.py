@@ -1,0 +1,1 @@
+"""Attacks that see the scores, and stay within a radius."""

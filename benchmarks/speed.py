@@ -1,10 +1,11 @@
 """An attack's throughput as a share of the bare model's best, and its memory against the number of inputs.
 
-python benchmarks/speed.py [cifar] [imagenet] [memory]
+python benchmarks/speed.py [cifar] [imagenet] [memory] [baselines]
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import torch
+from baselines import attacks
 from common import IMAGENET_TARGET, cifar, imagenet, print_row, third_party, third_party_weights
 from torch import Tensor, nn
 
@@ -61,9 +63,33 @@ def throughput(name: str, model: nn.Module, inputs: tuple[Tensor, Tensor], flags
             print_row(name, search, way, count, f"{rate:,.0f}", f"{rate / plain:.0%}", f"{rate / folded:.0%}")
 
 
+def baselines() -> None:
+    """Radii so small that no attack ends early. Memory is taken at ImageNet's size, against a trivial model."""
+    model = third_party()
+    inputs, large = cifar(model, 100), torch.rand(4, 3, 224, 224)
+    print_row("Attack", "Norm", "Queries/s", "Of the plain model", "Of the folded model", "Peak MB at 224 pixels")
+    plain, folded = (best_throughput(bare, inputs[0][0]) for bare in (model, model.for_inference()))
+    chosen = {type(attack): attack for attack in attacks({"linf": 1e-4, "l2": 1e-3})}
+    for attack in [*chosen.values(), cl.attacks.Square(1e-4), cl.attacks.PointWise(), cl.attacks.SparseEvo()]:
+        start = time.perf_counter()
+        records = cl.evaluate(model, *inputs, attack=attack, budget=150)
+        rate = sum(record.queries + record.overhead for record in records) / (time.perf_counter() - start)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        cl.evaluate(lambda images: images[:, 0, 0, :10], large, attack=attack, budget=300)
+        peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+        print_row(
+            type(attack).__name__,
+            attack.norm,
+            f"{rate:,.0f}",
+            f"{rate / plain:.0%}",
+            f"{rate / folded:.0%}",
+            f"{peak:,.0f}",
+        )
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = sys.argv[1:] or ["cifar", "imagenet", "memory"]
+    parts = sys.argv[1:] or ["cifar", "imagenet", "memory", "baselines"]
     print_row("Model", "Search", "Through", "Inputs", "Queries/s", "Of the plain model", "Of the folded model")
     if "cifar" in parts:
         throughput("CIFAR ResNet-20", third_party(), cifar(third_party(), 100), CIFAR_FLAGS, limit=300)
@@ -77,3 +103,5 @@ if __name__ == "__main__":
                 *CIFAR_FLAGS, "--model.budget=60", "--model.referee_samples=0", f"--data.limit={limit}"
             )
             print_row(limit, f"{peak:,.0f}", f"{seconds:.0f}")
+    if "baselines" in parts:
+        baselines()

@@ -46,9 +46,10 @@ def expand(arguments: list[str]) -> list[str]:
 @contextmanager
 def one_line_errors(*others: type[Exception]) -> Iterator[None]:
     """Undo the parser's wrapping of our own errors, and shorten its messages."""
+    mistakes: tuple[type[Exception], ...] = (argparse.ArgumentError, ValueError, *others)
     try:
         yield
-    except (argparse.ArgumentError, ValueError, *others) as error:
+    except mistakes as error:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, UsageError):
             cause = cause.__cause__ or cause.__context__

@@ -1,10 +1,14 @@
 """What the sparse attacks share."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cert_lightning.attacks.label.boundary_search import any_start, fools
 from cert_lightning.query.attack import Attack, Problem, Steps
+
+SWEEPS = 4
+DENSITIES = 40
 
 
 class SparseAttack(Attack):
@@ -13,11 +17,14 @@ class SparseAttack(Attack):
     norm = "l0"
 
     def start(self, problem: Problem) -> Steps[Tensor]:
-        """For an untargeted goal, the input with ever denser salt-and-pepper noise."""
+        """For an untargeted goal, the input with ever denser salt-and-pepper noise, until that works."""
         clean, domain, generator = problem.clean, problem.domain, problem.stream("noisy start")
-        for density in torch.logspace(-3, 0, 0 if problem.goal.target is not None else 60).tolist():
-            chance = torch.rand(clean.shape[-2:], generator=generator)
-            point = clean.masked_fill(chance < density, domain.low).masked_fill_(chance < density / 2, domain.high)
-            if (yield from fools(problem, point)):
-                return point
-        return (yield from any_start(problem))
+        sparsest, densest = None, 1.0
+        for _ in range(SWEEPS if problem.goal.target is None else 0):  # each ends below the last one's success
+            for density in np.geomspace(densest / 100, densest, DENSITIES).tolist():
+                chance = torch.rand(clean.shape[-2:], generator=generator)
+                point = clean.masked_fill(chance < density, domain.low).masked_fill_(chance < density / 2, domain.high)
+                if (yield from fools(problem, point)):
+                    sparsest, densest = point, density
+                    break
+        return (yield from any_start(problem)) if sparsest is None else sparsest

@@ -140,6 +140,28 @@ def test_two_processes_attack_each_input_once(tmp_path, count):
     ]
 
 
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "HopSkipJump",
+        "{class_path: RandomSearch, init_args: {epsilon: 128/255}}",
+        "{class_path: WithNoise, init_args: {attack: RayS, noise: {class_path: Gaussian, init_args: {sigma: 0.01}}}}",
+    ],
+)
+def test_a_standard_attack_is_chosen_in_a_line(cli, tmp_path, attack):
+    cli(
+        *own_photos(tmp_path, 1),
+        "--config",
+        CONFIGS / "cifar10.yaml",
+        *own_photos(tmp_path, 1)[1:],
+        "--model.attack",
+        attack,
+    )
+    (row,) = rows(tmp_path / "run")
+    assert (row["status"], row["center_distance"]) == ("success", "")
+    assert (tmp_path / "run" / "report.html").read_text().count("data:image/png") == 2
+
+
 def test_resuming_is_refused_after_a_change(cli, tmp_path):
     weights = tmp_path / "w.safetensors"
     save_network(Network(cl.Architecture("resnet8", size=8)), weights, {})

@@ -33,6 +33,24 @@ class UNet(nn.Module):
         return self.out(x).sigmoid()
 
 
+def published_ddpm() -> nn.Module:
+    """The CIFAR-10 noise predictor of Ho et al. (2020), with attention at 16 pixels."""
+    from diffusers import UNet2DModel
+
+    network: nn.Module = UNet2DModel(
+        sample_size=32,
+        block_out_channels=(128, 256, 256, 256),
+        down_block_types=("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D"),
+        attention_head_dim=None,
+        downsample_padding=0,
+        flip_sin_to_cos=False,
+        freq_shift=1,
+        norm_eps=1e-6,
+    )
+    return network
+
+
 def diffusion_unet(size: int, width: int) -> nn.Module:
     """The noise predictor of a DDPM: four levels of widths 1, 2, 4 and 8, with attention at the bottom."""
     from diffusers import UNet2DModel

@@ -17,13 +17,14 @@ from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.weights import load_network
 
 CHECKPOINTS = BUNDLED / "checkpoints"
+PUBLISHED_DDPM = "google/ddpm-cifar10-32"
 
 
 def load(source: str | Path, architecture: Architecture | str | None = None) -> Network:
     """A network in eval mode that takes images in [0, 1].
 
     Args:
-        source: A shipped name, the path of a weights file, or timm/NAME for pretrained weights.
+        source: A shipped name, the path of a weights file, or from the hub timm/NAME or google/ddpm-cifar10-32.
         architecture: Needed only for a plain state dict from elsewhere.
     """
     if isinstance(architecture, str):
@@ -35,9 +36,13 @@ def load(source: str | Path, architecture: Architecture | str | None = None) -> 
         require(intact, f"{path} does not match its checksum: install cert_lightning again")
     if path.is_file():
         return load_network(path, architecture).eval()
-    require(name.startswith("timm/"), f"{name} is not a file, timm/NAME or one of: {', '.join(sorted(shipped))}")
+    on_hub = name.startswith("timm/") or name == PUBLISHED_DDPM
+    require(on_hub, f"{name} is not a file, timm/NAME or one of: {', '.join([*sorted(shipped), PUBLISHED_DDPM])}")
     require(architecture is None, f"{name} has its own architecture: name none")
-    return _pretrained_timm(name).eval()
+    try:
+        return (_pretrained_ddpm() if name == PUBLISHED_DDPM else _pretrained_timm(name)).eval()
+    except Exception as error:  # the hub, the network and each library have their own types
+        raise UsageError(f"cannot get {name}: {first_line(error)}") from error
 
 
 def resolve(source: str, architecture: Architecture | str | None = None) -> Callable[..., Any]:
@@ -73,10 +78,7 @@ def _pretrained_timm(source: str) -> Network:
 
     name = source.removeprefix("timm/")
     require(timm.is_model(name), f"timm has no model named {name!r}")
-    try:
-        body = timm.create_model(name, pretrained=True)
-    except Exception as error:  # the hub, the network and timm each have their own types
-        raise UsageError(f"cannot get the weights of {source}: {first_line(error)}") from error
+    body = timm.create_model(name, pretrained=True)
     config = timm.data.resolve_model_data_config(body)
     architecture = Architecture(
         source,
@@ -88,3 +90,10 @@ def _pretrained_timm(source: str) -> Network:
         interpolation=config["interpolation"],
     )
     return Network(architecture, body)
+
+
+def _pretrained_ddpm() -> Network:
+    from diffusers import UNet2DModel
+
+    body = UNet2DModel.from_pretrained(PUBLISHED_DDPM, low_cpu_mem_usage=False)
+    return Network(Architecture("ddpm-cifar10", mean=(0.5,), std=(0.5,)), body)

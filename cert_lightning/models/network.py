@@ -13,7 +13,7 @@ from torch.fx.experimental.optimization import fuse
 from cert_lightning.domains import Images
 from cert_lightning.errors import UsageError, require
 from cert_lightning.models.classifiers import resnext29, vgg16, wide_resnet
-from cert_lightning.models.denoisers import UNet, diffusion_unet
+from cert_lightning.models.denoisers import UNet, diffusion_unet, published_ddpm
 from cert_lightning.models.encoder import similarity_encoder
 from cert_lightning.models.resnet import ResNet
 
@@ -87,6 +87,7 @@ _BUILDERS: dict[str, Callable[..., nn.Module]] = {
     "resnext29-NxN": lambda spec, groups, width: resnext29(spec.classes, groups, width),
     "unetN": lambda spec, width: UNet(width),
     "ddpmN": lambda spec, width: diffusion_unet(spec.size, width),
+    "ddpm-cifar10": lambda spec: published_ddpm(),
     "similarity-encoder": lambda spec: similarity_encoder(spec.size),
 }
 

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import torch
+
 from cert_lightning.attacks.baseline import Baseline
-from cert_lightning.attacks.label.boundary_search import any_start, fools, gaussian_like, to_boundary
+from cert_lightning.attacks.label.boundary_search import any_start, fools, to_boundary
 from cert_lightning.attacks.vectors import TINY
 from cert_lightning.query.attack import Problem, Steps
 
@@ -35,7 +37,7 @@ class Boundary(Baseline):
         while inward > SMALLEST_STEP:
             on_sphere = accepted = 0
             for step in range(WINDOW):
-                noise, squared = gaussian_like(clean, generator), max(float(offset.norm()) ** 2, TINY)
+                noise, squared = torch.randn(clean.shape, generator=generator), max(float(offset.norm()) ** 2, TINY)
                 noise.sub_(offset, alpha=float(noise.flatten() @ offset.flatten()) / squared)
                 turned = offset.add(noise, alpha=sideways * squared**0.5 / max(float(noise.norm()), TINY))
                 scale = 1 / math.hypot(1, sideways)

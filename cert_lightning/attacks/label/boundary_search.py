@@ -6,7 +6,7 @@ from itertools import count
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Tensor
 
 from cert_lightning.attacks.vectors import unit
 from cert_lightning.certify.sampler import chunks
@@ -96,7 +96,3 @@ def semicircle(problem: Problem, point: Tensor, sideways: Tensor) -> Callable[[f
         return problem.clean.add(offset, alpha=cos * cos).add_(side, alpha=cos * sin)
 
     return at
-
-
-def gaussian_like(like: Tensor, generator: Generator) -> Tensor:
-    return torch.randn(like.shape, generator=generator)

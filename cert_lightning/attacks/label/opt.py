@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from cert_lightning.attacks.baseline import Baseline
-from cert_lightning.attacks.label.boundary_search import any_start, bisect, fools, gaussian_like
+from cert_lightning.attacks.label.boundary_search import any_start, bisect, fools
 from cert_lightning.attacks.vectors import TINY, unit
 from cert_lightning.query.attack import Problem, Steps
 
@@ -49,7 +49,7 @@ class Opt(Baseline):
     def gradient(self, problem: Problem, direction: Tensor, distance: float, generator: Generator) -> Steps[Tensor]:
         gradient = torch.zeros_like(direction)
         for _ in range(self.probes):
-            change = unit(gaussian_like(direction, generator))
+            change = unit(torch.randn(direction.shape, generator=generator))
             gradient += change * (
                 (yield from self._distance(problem, self.normalised(direction + self.beta * change), distance))
                 - distance
@@ -72,7 +72,7 @@ class Opt(Baseline):
     def _start(self, problem: Problem, generator: Generator) -> Steps[tuple[Tensor, float]]:
         best, distance = problem.clean, math.inf
         rays = [example - problem.clean for example in problem.examples]
-        for ray in rays or (gaussian_like(problem.clean, generator) for _ in range(self.rays)):
+        for ray in rays or (torch.randn(problem.clean.shape, generator=generator) for _ in range(self.rays)):
             if (nearer := (yield from self._nearer(problem, ray, min(distance, self.size(ray))))) is not None:
                 best, distance = ray, nearer
         if distance == math.inf:

@@ -1,5 +1,6 @@
 """The Pointwise attack (Schott, Rauber, Bethge and Brendel, 2019)."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,12 +14,23 @@ from cert_lightning.streams import numpy_stream
 PRECISION = 1e-3
 
 
+@dataclass
 class PointWise(SparseAttack):
-    """Resets one value at a time while that keeps the goal, and then shrinks the changes that are left."""
+    """Resets one value at a time while that keeps the goal, and then shrinks the changes that are left.
+
+    Args:
+        repeats: Runs from fresh starts, of which the best counts.
+    """
+
+    repeats: int = 10
 
     def run(self, problem: Problem) -> Steps[None]:
-        random, clean = numpy_stream(problem.stream("attack")), problem.clean.numpy().ravel()
-        point = (yield from self.start(problem)).clone()
+        starts, random = problem.stream("noisy start"), numpy_stream(problem.stream("attack"))
+        for _ in range(self.repeats):
+            yield from self._reduce(problem, (yield from self.start(problem, starts)).clone(), random)
+
+    def _reduce(self, problem: Problem, point: Tensor, random: np.random.Generator) -> Steps[None]:
+        clean = problem.clean.numpy().ravel()
         values = point.numpy().reshape(-1)
 
         def changed(index: int, value: float) -> Tensor:

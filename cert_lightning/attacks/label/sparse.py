@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from cert_lightning.attacks.label.boundary_search import any_start, fools
 from cert_lightning.query.attack import Attack, Problem, Steps
@@ -16,9 +16,9 @@ class SparseAttack(Attack):
 
     norm = "l0"
 
-    def start(self, problem: Problem) -> Steps[Tensor]:
+    def start(self, problem: Problem, generator: Generator) -> Steps[Tensor]:
         """For an untargeted goal, the input with ever denser salt-and-pepper noise, until that works."""
-        clean, domain, generator = problem.clean, problem.domain, problem.stream("noisy start")
+        clean, domain = problem.clean, problem.domain
         sparsest, densest = None, 1.0
         for _ in range(SWEEPS if problem.goal.target is None else 0):  # each ends below the last one's success
             for density in np.geomspace(densest / 100, densest, DENSITIES).tolist():

@@ -36,7 +36,8 @@ class SparseEvo(SparseAttack):
         random, shape = numpy_stream(problem.stream("attack")), problem.clean.shape
         pixels = math.prod(shape[-2:])
         clean, start = (
-            image.numpy().reshape(-1, pixels) for image in (problem.clean, (yield from self.start(problem)))
+            image.numpy().reshape(-1, pixels)
+            for image in (problem.clean, (yield from self.start(problem, problem.stream("noisy start"))))
         )
         costs = np.square(start - clean).sum(0)
 

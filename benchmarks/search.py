@@ -108,7 +108,7 @@ def other_models() -> None:
 def robust() -> None:
     for suffix in ("noise0.12", "noise0.25", "noise0.5", "trades-linf", "trades-l2"):
         model = cl.load(f"cifar10-resnet20-{suffix}")
-        both(suffix, model, cifar(model, 50))
+        both(suffix, model, cifar(model, 50), PAPER_BUDGET)
 
 
 def imagenet_resnet18() -> None:

@@ -41,7 +41,7 @@ def cifar(model: Network, count: int) -> tuple[Tensor, Tensor]:
 
 
 def imagenet(model: Network, count: int) -> tuple[Tensor, Tensor]:
-    return correctly_classified(model, ImageNet(), count, step=2)  # the search was tuned on odd positions
+    return correctly_classified(model, ImageNet(), count, step=2)  # most images used for tuning are at odd positions
 
 
 def print_row(*cells: object) -> None:

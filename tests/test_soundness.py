@@ -54,7 +54,7 @@ class Naive(cl.attacks.Attack):
                 return
 
 
-@pytest.mark.parametrize("search", [*SEARCHES, Stubborn()], ids=str)
+@pytest.mark.parametrize("search", [*SEARCHES, Stubborn()], ids=[*SEARCHES, "stubborn"])
 def test_a_model_fooled_just_less_often_than_p_is_rarely_certified(search):
     assert is_within_alpha(len(certificates(Coin(0.099), search, budget=600)))
 

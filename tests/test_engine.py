@@ -159,7 +159,7 @@ def test_a_baseline_stops_within_epsilon_and_its_trace_falls():
 
 
 def test_one_lucky_draw_is_no_success_against_a_random_model():
-    records = cl.evaluate(Coin(0.1), *grey(20), attack=UniformBox(epsilon=0.3))
+    records = cl.evaluate(Coin(0.1), *grey(20), attack=UniformBox(epsilon=0.3), batch_size=32)
     assert {record.status for record in records} == {"failed"}
     assert all(record.adversarial is not None for record in records)
 

@@ -24,6 +24,9 @@ class Target:
         require(callable(model), f"the model must be callable, not a {type(model).__name__}: see cl.load")
         self.model = model.for_inference() if hasattr(model, "for_inference") else model
         self.device = device_of(model)
+        # glibc reuses freed blocks only up to the largest size that it has seen freed, at most 32 MB. Without this,
+        # each batch's activations come as fresh pages, which costs a small network a fifth of its speed.
+        torch.empty(2**25 - 2**16, dtype=torch.uint8)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):

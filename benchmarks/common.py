@@ -26,7 +26,7 @@ def correctly_classified(model: Network, data: ImageData, count: int, step: int 
     """The first `count` test images that the model gets right, among every `step`-th."""
     images, labels = [], []
     for example in data.test_examples[::step]:
-        image = model.domain.read(example.picture)
+        image = model.domain.read(example.source)
         with torch.no_grad():
             if model(image[None]).argmax() == example.label:
                 images.append(image)

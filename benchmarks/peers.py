@@ -23,6 +23,7 @@ from common import cifar, print_row, third_party
 from torch import Tensor, nn
 
 import cert_lightning as cl
+from cert_lightning.models.acceleration import accelerated
 
 INPUTS, BUDGET = 10, 2000
 RADIUS = {"linf": 2 / 255, "l2": 0.5}  # for the score attacks: small enough that they need many queries
@@ -160,7 +161,7 @@ def _race_to_the_best_peer(runs: dict[tuple[str, str], list[Counter]]) -> None:
 
 def speed(model: nn.Module) -> None:
     """A batch of 100 inputs, stopped after 30,000 queries."""
-    inputs, folded = cifar(model, 100), model.for_inference()
+    inputs, folded = cifar(model, 100), accelerated(model)
     hop, square = with_foolbox(foolbox.attacks.HopSkipJumpAttack()), with_torchattacks("linf", 0.5 / 255)
     print_row("Attack", "Ours, queries/s", "Peer", "Ours / peer", "Ours / peer given our folded model")
     for attack, peers in [

@@ -18,6 +18,7 @@ from common import IMAGENET_TARGET, cifar, imagenet, print_row, third_party, thi
 from torch import Tensor, nn
 
 import cert_lightning as cl
+from cert_lightning.models.acceleration import accelerated
 
 CIFAR_FLAGS = ["--config", "configs/attack/cifar10.yaml", "--model.architecture", "resnet20"]
 CIFAR_FLAGS += ["--model.target", str(third_party_weights(20))]
@@ -54,7 +55,7 @@ def run_command(*flags: object) -> tuple[int, float, float]:
 
 def throughput(name: str, model: nn.Module, inputs: tuple[Tensor, Tensor], flags: list[str], limit: int) -> None:
     for search in ("guided", "paper"):
-        plain, folded = (best_throughput(bare, inputs[0][0]) for bare in (model, model.for_inference()))
+        plain, folded = (best_throughput(bare, inputs[0][0]) for bare in (model, accelerated(model)))
         start = time.perf_counter()
         records = cl.evaluate(model, *inputs, attack=cl.attacks.Certifiable(search=search), budget=1000)
         python = sum(record.queries + record.overhead for record in records) / (time.perf_counter() - start)
@@ -68,7 +69,7 @@ def baselines() -> None:
     model = third_party()
     inputs, large = cifar(model, 100), torch.rand(4, 3, 224, 224)
     print_row("Attack", "Norm", "Queries/s", "Of the plain model", "Of the folded model", "Peak MB at 224 pixels")
-    plain, folded = (best_throughput(bare, inputs[0][0]) for bare in (model, model.for_inference()))
+    plain, folded = (best_throughput(bare, inputs[0][0]) for bare in (model, accelerated(model)))
     chosen = {type(attack): attack for attack in attacks({"linf": 1e-4, "l2": 1e-3})}
     for attack in [*chosen.values(), cl.attacks.Square(1e-4), cl.attacks.PointWise(), cl.attacks.SparseEvo()]:
         start = time.perf_counter()

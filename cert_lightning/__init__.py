@@ -4,13 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cert_lightning import attacks, defenses
+    from cert_lightning import attacks, defenses, detectors
     from cert_lightning.certify import noise
     from cert_lightning.certify.certificate import Certificate
+    from cert_lightning.certify.denoising import DiffusionDenoiser
     from cert_lightning.domains import Audio, Images
     from cert_lightning.errors import UsageError
     from cert_lightning.evaluation import evaluate
-    from cert_lightning.models import Architecture, load
+    from cert_lightning.models import Architecture, Enlarged, Verifier, calibrate, load
     from cert_lightning.query.record import Record
     from cert_lightning.query.verification import verify
     from cert_lightning.runs import metrics
@@ -20,11 +21,16 @@ __all__ = [
     "Architecture",
     "Audio",
     "Certificate",
+    "DiffusionDenoiser",
+    "Enlarged",
     "Images",
     "Record",
     "UsageError",
+    "Verifier",
     "attacks",
+    "calibrate",
     "defenses",
+    "detectors",
     "evaluate",
     "load",
     "metrics",
@@ -33,14 +39,24 @@ __all__ = [
     "verify",
 ]
 
-_MODULES = {"attacks": "attacks", "defenses": "defenses", "metrics": "runs.metrics", "noise": "certify.noise"}
+_MODULES = {
+    "attacks": "attacks",
+    "defenses": "defenses",
+    "detectors": "detectors",
+    "metrics": "runs.metrics",
+    "noise": "certify.noise",
+}
 _HOMES = {
     "Architecture": "models",
     "Audio": "domains",
     "Certificate": "certify.certificate",
+    "DiffusionDenoiser": "certify.denoising",
+    "Enlarged": "models",
     "Images": "domains",
     "Record": "query.record",
     "UsageError": "errors",
+    "Verifier": "models",
+    "calibrate": "models",
     "evaluate": "evaluation",
     "load": "models",
     "read_records": "runs.records",

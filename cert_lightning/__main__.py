@@ -7,14 +7,17 @@ from cert_lightning.errors import UsageError
 
 COMMANDS = {
     "attack": ("lightning", "Attack a model, and write records, certificates and a report"),
+    "sweep": ("sweeps", "Run a grid of attacks, defenses and models, and compare them"),
+    "tradeoff": ("tradeoff", "Measure detectors' catches against their false positives"),
     "sample": ("certificates", "Write examples from a certificate, with no model and no query"),
     "verify": ("certificates", "Check a certificate against a model, on fresh samples"),
-    "report": ("reports", "Write a run's tables and page again from its records"),
-    "fit": ("lightning", "Train a classifier, a denoiser or a detector"),
-    "test": ("lightning", "Measure trained weights on the test images"),
+    "report": ("reports", "Write tables and a page for one or many runs"),
+    "fit": ("lightning", "Train a classifier, a denoiser, a detector or a speaker encoder"),
+    "test": ("lightning", "Measure trained weights on the test inputs"),
+    "dashboard": ("sweeps", "Publish the dashboard to a W&B project"),
 }
 USAGE = "usage: cert-lightning COMMAND [--help] ...\n\n" + "\n".join(
-    f"  {name:8}{summary}" for name, (_, summary) in COMMANDS.items()
+    f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items()
 )
 
 

@@ -1,8 +1,12 @@
-"""The one error that a user can fix."""
+"""The errors that a user can fix."""
 
 
 class UsageError(ValueError):
     """A bad setting, file or input. The message is one line and names the cause."""
+
+
+class FolderInUseError(UsageError):
+    """Another process holds a run folder."""
 
 
 def require(condition: object, message: str) -> None:

@@ -11,12 +11,14 @@ from torch import Tensor
 from cert_lightning.attacks import Certifiable
 from cert_lightning.domains import Domain, domain_of
 from cert_lightning.errors import UsageError, require
+from cert_lightning.models import Verifier
+from cert_lightning.models.identity import Model
 from cert_lightning.query.attack import Attack
+from cert_lightning.query.benign import Benign
 from cert_lightning.query.engine import EXAMPLES_A_CLASS, Engine
 from cert_lightning.query.episode import Input
 from cert_lightning.query.guards import Defense, Detector
 from cert_lightning.query.record import Record
-from cert_lightning.query.target import Model
 
 Inputs = Tensor | Sequence[Any]
 Labels = Tensor | Sequence[int]
@@ -34,6 +36,8 @@ def evaluate(
     examples: tuple[Inputs, Labels] | None = None,
     defenses: Sequence[Defense] = (),
     detectors: Sequence[Detector] = (),
+    benign: Inputs | None = None,
+    enrolments: Inputs | None = None,
     ids: Sequence[str | int] | None = None,
     domain: Domain | None = None,
     referee_samples: int = 100,
@@ -53,6 +57,8 @@ def evaluate(
         examples: Labelled inputs that a targeted attack may start from. By default `inputs` and `labels`.
         defenses: Applied to every query, in order.
         detectors: Shown every query of the attack.
+        benign: Ordinary inputs, on which detectors are filled, calibrated and measured. By default `inputs`.
+        enrolments: For a `Verifier`, the clip that each input is compared with.
         ids: Names for the inputs, by default their positions.
         domain: By default the model's own, or else chosen by the inputs' shape.
         referee_samples: Fresh samples of each certificate that are measured outside the budget.
@@ -64,23 +70,37 @@ def evaluate(
     names = [str(name) for name in (range(count) if ids is None else ids)]
     require(len(set(names)) == len(names) == count, f"{count} inputs need {count} different ids")
     truths, goals = _integers(labels, count, "labels"), _integers(targets, count, "targets")
-    items = [Input(names[i], partial(_tensor, inputs, i), truths[i], goals[i]) for i in range(count)]
+    verifies = isinstance(model, Verifier)
+    require(enrolments is None or verifies, "enrolments need a cl.Verifier as the model")
+    require(enrolments is None or len(enrolments) == count, f"{count} inputs need {count} enrolments")
     space: Domain = domain or getattr(model, "domain", None) or domain_of(_tensor(inputs, 0))
-    for item in items:
-        try:
-            space.check(item.read())
-        except UsageError as error:
-            raise UsageError(f"input {item.id}: {error}") from None
+    if not verifies:  # there, a bad clip is that input's error alone
+        _check(space, inputs, [f"input {name}" for name in names])
+    if benign is None:
+        benign = inputs
+    else:
+        _check(space, benign, [f"benign input {index}" for index in range(len(benign))])
     owned, owned_labels = (
         (inputs, truths)
         if examples is None
         else (examples[0], _integers(examples[1], len(examples[0]), "examples' labels"))
     )
 
-    def examples_of(label: int) -> list[Tensor]:
-        indices = (index for index, own in enumerate(owned_labels) if own == label)
+    def examples_of(label: int | None) -> list[Tensor]:
+        indices = () if label is None else (index for index, own in enumerate(owned_labels) if own == label)
         return [_tensor(owned, index) for index in islice(indices, EXAMPLES_A_CLASS)]
 
+    items = [
+        Input(
+            names[i],
+            partial(_tensor, inputs, i),
+            truths[i],
+            goals[i],
+            partial(examples_of, goals[i]),
+            None if enrolments is None else partial(_tensor, enrolments, i),
+        )
+        for i in range(count)
+    ]
     engine = Engine(
         model,
         items,
@@ -90,13 +110,21 @@ def evaluate(
         seed=seed,
         defenses=defenses,
         detectors=detectors,
-        examples=examples_of,
+        benign=Benign([partial(_tensor, benign, index) for index in range(len(benign))]),
         referee_samples=referee_samples,
         rounded=rounded,
         batch_size=batch_size,
     )
     records = {record.id: record for record in engine.run(items)}
     return [records[name] for name in names]
+
+
+def _check(domain: Domain, inputs: Inputs, names: list[str]) -> None:
+    for index, name in enumerate(names):
+        try:
+            domain.check(_tensor(inputs, index))
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
 
 
 def _tensor(inputs: Inputs, index: int) -> Tensor:

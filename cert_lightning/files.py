@@ -12,6 +12,12 @@ _PACKAGE = Path(__file__).parent
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 
+def find_config(path: str) -> str:
+    """A config that ships with the package is found from any folder."""
+    shipped = path.startswith("configs/") and not Path(path).exists() and (BUNDLED / path).is_file()
+    return str(BUNDLED / path) if shipped else path
+
+
 def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
     """Leave either the old file or the whole new one, however the process ends: if `durable`, by a power cut too."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,4 +42,5 @@ def safe_name(text: str) -> str:
 
 
 def check_format(found: object, known: int, path: Path) -> None:
-    require(found == known, f"{path} has format version {found}, and this release reads version {known}")
+    """Every format's later versions only add to it, so a reader of one reads all before it."""
+    require(found in range(1, known + 1), f"{path} has format version {found}, and this release reads up to {known}")

@@ -4,30 +4,36 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
-import torch
-from torch import Tensor
+import safetensors.numpy
 
 from cert_lightning.errors import UsageError, first_line, require
 from cert_lightning.files import check_format, write_atomically
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-def write(path: Path, kind: str, version: int, fields: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    copies = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(copies, {kind: json.dumps({"format": version, **fields})}))
+
+# Version 1 of a certificate has no denoiser or enrolment, and of a record no detections, pictures, ratio or radius.
+FORMATS = {"certificate": 2, "probe": 1, "record": 2}
+
+
+def write(path: Path, kind: str, fields: dict[str, Any], tensors: dict[str, "Tensor"]) -> None:
+    arrays = {name: tensor.contiguous().numpy(force=True) for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(arrays, {kind: json.dumps({"format": FORMATS[kind], **fields})}))
 
 
 @contextmanager
-def read(path: Path, kind: str, version: int) -> Iterator[tuple[dict[str, Any], Any]]:
+def read(path: Path, kind: str, framework: str = "pt") -> Iterator[tuple[dict[str, Any], Any]]:
     """The fields and the open file. Whatever the caller then finds wrong with them is reported as damage."""
     require(path.is_file(), f"there is no {kind} at {path}")
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        with safetensors.safe_open(path, framework) as file:
             require(kind in (file.metadata() or {}), f"{path} is not a {kind}")
             fields = json.loads(file.metadata()[kind])
-            check_format(fields.pop("format"), version, path)
+            check_format(fields.pop("format"), FORMATS[kind], path)
             yield fields, file
     except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
-        raise UsageError(f"{path} is not a readable {kind}: {first_line(error)}") from error
+        remedy = "" if kind == "probe" else ". To attack that input again, delete its record and resume the run"
+        raise UsageError(f"{path} is not a readable {kind}: {first_line(error)}{remedy}") from error

@@ -1,11 +1,17 @@
 """Models whose true behaviour is known, and small data sets."""
 
+import csv
 import io
+import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import soundfile
 import torch
 from PIL import Image
 from scipy.stats import norm
@@ -74,6 +80,20 @@ def brightness(images):
     return (images.mean((1, 2, 3)) > 0.52).long()
 
 
+def brightness_scores(images):
+    excess = images.mean((1, 2, 3)) - 0.52
+    return torch.stack([-excess, excess], 1)
+
+
+def logged_brightness(images):
+    """Notes each batch's size in a file. Its one pause comes after the first checks."""
+    with Path(os.environ["ROW_LOG"]).open("a") as log:
+        print(len(images), file=log)
+    if len(images) > 2:
+        time.sleep(float(os.environ.pop("DELAY", 0)))
+    return brightness(images)
+
+
 def png(pixels):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, format="PNG")
@@ -97,6 +117,43 @@ def make_imagenet(folder):
         for index, wnid in enumerate(["n01443537", "n02123045", "n15075141"] * 2):
             (folder / split / wnid).mkdir(parents=True, exist_ok=True)
             Image.fromarray(random_pixels(index, 70, 90)).save(folder / split / wnid / f"{split}_{index}.JPEG")
+
+
+def voice(speaker, take=0, seconds=0.5, rate=16_000):
+    """Harmonics of a pitch that belongs to the speaker, with a little noise."""
+    moments = np.arange(round(seconds * rate)) / rate
+    tone = sum(np.sin(2 * np.pi * harmonic * (150 + 45 * speaker) * moments + take) for harmonic in (1, 2, 3))
+    return (0.05 * tone + 0.003 * np.random.default_rng(take).normal(size=len(moments))).astype(np.float32)
+
+
+def spectrum(clips):
+    """A speaker encoder: the power in each band of 40 Hz, below 2 kHz."""
+    return torch.stft(clips, 400, window=torch.hann_window(400), return_complex=True)[:, :50].abs().square().mean(2)
+
+
+def make_librispeech(folder, speakers=10):
+    for speaker in range(speakers):
+        (folder / f"{speaker}/1").mkdir(parents=True)
+        for take in range(3):
+            clip = voice(speaker, take, seconds=0.4 + take / 10)
+            soundfile.write(folder / f"{speaker}/1/{speaker}-1-{take}.flac", clip, 16_000)
+
+
+def own_photos(folder, count=3, target="support:brightness"):
+    """The command that attacks some generated photos."""
+    photos = make_photos(folder / "photos", [f"{index}.png" for index in range(count)])
+    data = ["--data", "ImageFolder", "--data.root", photos]
+    return ["attack", "--model.target", target, "--model.budget", 200, *data, "--run_dir", folder / "run"]
+
+
+def start(*arguments, launcher=(), **environment):
+    """Run a command in a process of its own."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"} | environment
+    return subprocess.Popen([sys.executable, *launcher, "-m", "cert_lightning", *map(str, arguments)], env=environment)
+
+
+def rows(run):
+    return list(csv.DictReader((run / "results.csv").read_text().splitlines()))
 
 
 def make_photos(folder, names, size=8):

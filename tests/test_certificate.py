@@ -97,7 +97,7 @@ def test_a_stored_run_of_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "format version 2"),
+        ({"format": 3}, "format version 3"),
         ({"noise": {"family": "os.system", "sigma": 1}}, "not a readable certificate"),
         ({"p": 0.99}, "p <= lower bound"),
         ({"goal": "cat"}, "not a readable certificate"),

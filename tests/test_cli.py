@@ -1,39 +1,20 @@
 """The commands, as a user runs them."""
 
-import csv
 import json
-import os
-import signal
 import subprocess
 import sys
-import time
 
 import filelock
 import pytest
 import torch
 import yaml
-from support import ROOT, make_photos, png, random_pixels
+from support import ROOT, make_photos, own_photos, png, random_pixels, rows
 
 import cert_lightning as cl
-from cert_lightning.models import Network, loading
+from cert_lightning.models import Network
 from cert_lightning.models.weights import save_network
 
 CONFIGS = ROOT / "configs" / "attack"
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
-
-
-def own_photos(folder, count=3, target="support:brightness"):
-    photos = make_photos(folder / "photos", [f"{index}.png" for index in range(count)])
-    data = ["--data", "ImageFolder", "--data.root", photos]
-    return ["attack", "--model.target", target, "--model.budget", 200, *data, "--run_dir", folder / "run"]
-
-
-def start(*arguments):
-    return subprocess.Popen([sys.executable, "-m", "cert_lightning", *map(str, arguments)], env=ENVIRONMENT)
-
-
-def rows(run):
-    return list(csv.DictReader((run / "results.csv").read_text().splitlines()))
 
 
 def test_attack_sample_and_verify_on_real_images(cli, real_data, tmp_path):
@@ -45,7 +26,7 @@ def test_attack_sample_and_verify_on_real_images(cli, real_data, tmp_path):
     summary = json.loads((run / "summary.json").read_text())
     assert (summary["clean_accuracy"], summary["certified_rate"]) == (1, 1)
     assert summary["center_distance"] < 2
-    assert (run / "report.html").read_text().count("data:image/png") == 9
+    assert (run / "report.html").read_text().count('alt="Centre, at') == 3
 
     certificate = run / "certificates" / "0.safetensors"
     verdict = cli("verify", certificate, "--config", run / "config.yaml", "--seed", 0)
@@ -65,13 +46,11 @@ def test_attack_sample_and_verify_on_real_images(cli, real_data, tmp_path):
 
 
 @pytest.mark.parametrize("config", sorted(path.name for path in CONFIGS.glob("*.yaml")))
-def test_every_config_runs(cli, tiny_data, tmp_path, monkeypatch, config):
-    def stand_in(name):  # for the hub
-        return Network(cl.Architecture("resnet8", classes=1000))
-
-    monkeypatch.setattr(loading, "_pretrained_timm", stand_in)
+def test_every_config_runs(cli, tiny_data, tmp_path, monkeypatch, hub_stand_ins, config):
     monkeypatch.chdir(tmp_path)
-    save_network(stand_in(""), tmp_path / "runs/cifar100-resnet20/model.safetensors", {})
+    save_network(
+        Network(cl.Architecture("resnet8", classes=100)), tmp_path / "runs/cifar100-resnet20/model.safetensors", {}
+    )
     cli(
         "attack",
         "--config",
@@ -81,7 +60,7 @@ def test_every_config_runs(cli, tiny_data, tmp_path, monkeypatch, config):
         "--data.limit",
         2,
         "--model.budget",
-        100,
+        600 if config == "librispeech.yaml" else 100,
     )
     (run,) = tmp_path.glob(f"runs/{config.removesuffix('.yaml')}-*/results.csv")
     run = run.parent
@@ -112,34 +91,6 @@ def test_overlays_and_numbers_as_people_type_them(cli, tmp_path):
     cli("attack", "--config", saved)  # the saved config resumes its own run
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
-def test_a_stopped_run_resumes_with_no_input_lost_or_repeated(cli, tmp_path, stop):
-    command = own_photos(tmp_path, 60)
-    process, records = start(*command, "--model.batch_size", 1), tmp_path / "run" / "records"
-    while len(list(records.glob("[!.]*"))) < 3 and process.poll() is None:
-        time.sleep(0.01)
-    process.send_signal(stop)
-    assert process.wait(60) == -stop
-    finished = {path: path.stat().st_mtime_ns for path in records.glob("[!.]*")}
-    assert len(finished) < 60
-    cli("report", tmp_path / "run")
-    assert "Unfinished" in (tmp_path / "run" / "report.html").read_text()
-    cli(*command)
-    cli(*command, "--run_dir", tmp_path / "whole")
-    assert finished == {path: path.stat().st_mtime_ns for path in finished}
-    resumed, whole = ([row | {"overhead": ""} for row in rows(tmp_path / run)] for run in ("run", "whole"))
-    assert resumed == whole
-
-
-@pytest.mark.parametrize("count", [1, 5])
-def test_two_processes_attack_each_input_once(tmp_path, count):
-    two = ["--trainer.devices", 2, "--trainer.accelerator", "cpu", "--trainer.strategy", "ddp"]
-    assert start(*own_photos(tmp_path, count), *two).wait(200) == 0
-    assert [(row["id"], row["status"]) for row in rows(tmp_path / "run")] == [
-        (f"{i}.png", "success") for i in range(count)
-    ]
-
-
 @pytest.mark.parametrize(
     "attack",
     [
@@ -159,7 +110,8 @@ def test_a_standard_attack_is_chosen_in_a_line(cli, tmp_path, attack):
     )
     (row,) = rows(tmp_path / "run")
     assert (row["status"], row["center_distance"]) == ("success", "")
-    assert (tmp_path / "run" / "report.html").read_text().count("data:image/png") == 2
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert (page.count('alt="Example, at'), page.count('alt="Centre, at')) == (1, 0)
 
 
 def test_resuming_is_refused_after_a_change(cli, tmp_path):

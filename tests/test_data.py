@@ -87,7 +87,7 @@ def test_torchvisions_cifar_files_load(tmp_path):
     (folder / "batches.meta").write_bytes(pickle.dumps({"label_names": list("abcdefghij")}))
     second = Unchecked(tmp_path).chosen()[1]
     assert second.label == 3
-    assert torch.equal(cl.Images().read(second.picture), torch.from_numpy(pixels[1]) / 255)
+    assert torch.equal(cl.Images().read(second.source), torch.from_numpy(pixels[1]) / 255)
 
 
 def test_imagenet_labels_are_right_when_classes_are_missing(tiny_data, real_data):
@@ -97,7 +97,7 @@ def test_imagenet_labels_are_right_when_classes_are_missing(tiny_data, real_data
 
 
 def test_the_sample_photos_need_no_download():
-    assert [cl.Images(16).read(example.picture).shape for example in SamplePhotos().chosen()] == [(3, 16, 16)] * 4
+    assert [cl.Images(16).read(example.source).shape for example in SamplePhotos().chosen()] == [(3, 16, 16)] * 4
 
 
 def test_class_folders_need_an_order_unless_they_are_numbers(tmp_path):

@@ -11,8 +11,9 @@ from support import ROOT, brightness
 import cert_lightning as cl
 from cert_lightning.data import CIFAR10
 from cert_lightning.models import Network, loading
+from cert_lightning.models.acceleration import accelerated
+from cert_lightning.models.identity import identify
 from cert_lightning.models.weights import save_network
-from cert_lightning.query.target import identify
 
 
 def network(name, **settings):
@@ -45,13 +46,13 @@ def test_parameter_counts_are_the_published_ones(name, millions):
 def test_the_fast_copy_differs_only_in_rounding(name):
     plain, images = network(name), torch.rand(3, 3, 32, 32)
     before = identify(plain)
-    torch.testing.assert_close(plain.for_inference()(images), plain(images), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(accelerated(plain)(images), plain(images), rtol=1e-3, atol=1e-4)
     assert identify(plain) == before
 
 
 def test_third_party_weights_reach_their_published_accuracy(real_data):
     model = cl.load(real_data / "models" / "cifar10_resnet20.safetensors", "resnet20")
-    assert accuracy(model.for_inference(), real_data, 2000) == pytest.approx(0.9165, abs=0.001)
+    assert accuracy(accelerated(model), real_data, 2000) == pytest.approx(0.9165, abs=0.001)
 
 
 @pytest.mark.parametrize(("name", "least"), [("cifar10-resnet20", 0.87), ("cifar10-resnet20-trades-linf", 0.62)])
@@ -65,7 +66,7 @@ def test_every_shipped_checkpoint_loads_and_is_listed_with_its_config():
     assert sum(file.stat().st_size for file in files) < 40e6
     table = (ROOT / "checkpoints" / "README.md").read_text()
     for name, checksum in loading.shipped_checksums().items():
-        assert cl.load(name)(torch.rand(1, 3, 32, 32)).isfinite().all()
+        assert cl.load(name)(torch.rand(1, 8000) if "speech" in name else torch.rand(1, 3, 32, 32)).isfinite().all()
         assert checksum[:12] in table
         assert (ROOT / "configs" / "fit" / f"{name}.yaml").exists()
 

@@ -27,6 +27,8 @@ SHRUNK = {
     "resnet110-projection": "resnet8-projection",
     "ddpm32": "ddpm8",
     "ddpm64": "ddpm8",
+    "ecapa1024": "ecapa16",
+    "xvector512": "xvector16",
 }
 SMALL = cl.Architecture("resnet8")
 
@@ -48,6 +50,8 @@ def tiny(config, data, folder, *more):
     flags += ["--trainer.max_epochs", 1, "--trainer.check_val_every_n_epoch", 1, "--trainer.accelerator", "cpu"]
     if (name := settings.get("architecture", {}).get("name")) in SHRUNK:
         flags += ["--model.architecture.name", SHRUNK[name]]
+    if "librispeech" in config:
+        flags += ["--data.subset", "test-clean", "--data.limit", 12]
     if "epsilon" in settings:
         flags += ["--model.pgd_steps", 2]
     return [*flags, *more]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning import tensor_files
+from cert_lightning.certify.denoising import DiffusionDenoiser
 from cert_lightning.certify.goal import Goal
 from cert_lightning.certify.noise import FAMILIES, Noise
 from cert_lightning.certify.sampler import Sampler
@@ -18,9 +19,8 @@ from cert_lightning.errors import require
 from cert_lightning.files import write_atomically
 from cert_lightning.streams import digest, stream
 
-FORMAT = 1
 CAVEAT = "Covers the model with its stateless defenses. It makes no claim about detection."
-_TENSORS = ("center", "tested_center", "clean")
+_TENSORS = ("center", "tested_center", "clean", "enrolment")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Certificate:
     lower_bound: float
     evidence: Evidence
     target: dict[str, Any]  # the model and defenses that were tested
+    denoiser: DiffusionDenoiser | None = None
+    enrolment: Tensor | None = field(default=None, repr=False)  # the clip that a verifier compared with
 
     def __post_init__(self) -> None:
         require(0 < self.p <= self.lower_bound <= 1, "a certificate needs 0 < p <= lower bound <= 1")
@@ -60,7 +62,7 @@ class Certificate:
 
     @property
     def sampler(self) -> Sampler:
-        return Sampler(self.center, self.noise, self.domain)
+        return Sampler(self.center, self.noise, self.domain, self.denoiser)
 
     @property
     def distance(self) -> float:
@@ -114,7 +116,7 @@ class Certificate:
         fields = {
             "goal": asdict(self.goal),
             "noise": {"family": family, **vars(self.noise)},
-            "sampler": {"domain": self.domain.name},
+            "sampler": {"domain": self.domain.name, "denoiser": self.denoiser and self.denoiser.fields()},
             "p": self.p,
             "alpha": self.alpha,
             "lower_bound": self.lower_bound,
@@ -122,17 +124,20 @@ class Certificate:
             "target": self.target,
             "caveat": CAVEAT,
         }
-        tensors = {name: getattr(self, name) for name in _TENSORS}
-        tensor_files.write(Path(path), "certificate", FORMAT, fields, tensors)
+        tensors = {name: tensor for name in _TENSORS if (tensor := getattr(self, name)) is not None}
+        tensor_files.write(Path(path), "certificate", fields, tensors)
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
-        with tensor_files.read(Path(path), "certificate", FORMAT) as (fields, file):
+    def load(cls, path: str | Path, denoiser: str | Path | None = None) -> Self:
+        """`denoiser` says where the certified denoiser's weights are, if they have moved."""
+        with tensor_files.read(Path(path), "certificate") as (fields, file):
+            described = fields["sampler"].get("denoiser")
             return cls(
-                **{name: file.get_tensor(name).clone() for name in _TENSORS},
+                **{name: file.get_tensor(name).clone() for name in _TENSORS if name in file.keys()},  # noqa: SIM118
                 **{name: fields[name] for name in ("p", "alpha", "lower_bound", "target")},
                 goal=Goal(**fields["goal"]),
                 noise=FAMILIES[fields["noise"].pop("family")](**fields["noise"]),
                 domain=DOMAINS[fields["sampler"]["domain"]](),
                 evidence=Evidence(**fields["evidence"]),
+                denoiser=described and DiffusionDenoiser.from_fields(described, denoiser),
             )

@@ -4,19 +4,21 @@ import json
 from pathlib import Path
 
 import yaml
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
 from cert_lightning.defenses import Defense
+from cert_lightning.domains import Audio
 from cert_lightning.errors import UsageError, require
-from cert_lightning.models import Architecture
+from cert_lightning.models import Architecture, Verifier
+from cert_lightning.models.identity import Model
 from cert_lightning.models.loading import resolve
 from cert_lightning.query import verification
 
 SAME_TARGET = {
     True: "This is the model that was certified: its weights and defenses match.",
-    False: "This is NOT the model that was certified: its weights or defenses differ.",
+    False: "This is NOT the model that was certified: its weights, defenses or settings differ.",
     None: "Whether this is the model that was certified is unknown: a bare callable has no identity.",
 }
 
@@ -28,7 +30,7 @@ def sample(arguments: list[str]) -> None:
     parser.add_argument("--seed", type=int, default=0)
     with one_line_errors():
         options = parser.parse_args(arguments)
-    certificate = Certificate.load(options.certificate)
+    certificate = Certificate.load(options.certificate, options.denoiser)
     certificate.write_samples(options.out, options.count, options.seed, Path(options.certificate).stem)
     print(
         f"Wrote {options.count} samples to {options.out}. Each fools {certificate.target.get('name')} with "
@@ -41,7 +43,10 @@ def verify(arguments: list[str]) -> int:
     parser.add_argument("--target", type=str | None, help="The model, named as for attack.")
     parser.add_argument("--architecture", type=str | Architecture | None, help="For a plain state dict.")
     parser.add_argument("--defenses", type=list[Defense], default=[])
-    parser.add_argument("--config", action="append", help="An attack's config to take those three from.")
+    parser.add_argument("--enlarge_from", type=int | None, help="The side of the images that the model enlarges.")
+    parser.add_argument("--threshold", type=float | None, help="For speech. By default the model's, or the certified.")
+    parser.add_argument("--config", action="append", help="An attack's config to take the settings above from.")
+    parser.add_argument("--enrolment", type=str | None, help="An audio file. By default the certified clip.")
     parser.add_argument("-n", "--samples", type=int, default=1000, help="The number of queries.")
     parser.add_argument("--level", type=float, default=0.001, help="The chance of a wrong verdict.")
     parser.add_argument("--seed", type=int | None, help="By default the draws are new each time.")
@@ -51,11 +56,11 @@ def verify(arguments: list[str]) -> int:
         configs = parser.parse_args(arguments).config or []
         given = [flag for config in configs for flag in _target_flags(Path(config))]
         options = parser.instantiate(parser.parse_args(expand(given) + arguments))
-    certificate = Certificate.load(options.certificate)
+    certificate = Certificate.load(options.certificate, options.denoiser)
     require(options.target, f"give --target or --config; the certificate names {certificate.target.get('name')!r}")
     result = verification.verify(
         certificate,
-        resolve(options.target, options.architecture),
+        _model(options, certificate),
         **{name: options[name] for name in ("defenses", "samples", "level", "seed", "batch_size")},
     )
     print(
@@ -67,9 +72,25 @@ def verify(arguments: list[str]) -> int:
     return int(result.verdict == "refuted")
 
 
+def _model(options: Namespace, certificate: Certificate) -> Model:
+    model = resolve(options.target, options.architecture, options.enlarge_from)
+    if certificate.enrolment is None:
+        return model
+    known = model if isinstance(model, Verifier) else getattr(model, "calibration", None)
+    threshold = known.threshold if known else certificate.target.get("threshold")
+    return Verifier(
+        model.inner if isinstance(model, Verifier) else model,
+        Audio().read(options.enrolment) if options.enrolment else certificate.enrolment,
+        threshold if options.threshold is None else options.threshold,
+    )
+
+
 def _parser(command: str) -> ArgumentParser:
     parser = ArgumentParser(**parser_options(command))
     parser.add_argument("certificate", help="A file from a run's certificates folder.")
+    parser.add_argument(
+        "--denoiser", type=str | None, help="The weights of the certificate's denoiser, if they have moved."
+    )
     return parser
 
 
@@ -78,7 +99,7 @@ def _target_flags(config: Path) -> list[str]:
         model = yaml.safe_load(config.read_bytes()).get("model", {})
         return [
             f"--{name}={value if isinstance(value, str) else json.dumps(value)}"
-            for name in ("target", "architecture", "defenses")
+            for name in ("target", "architecture", "defenses", "enlarge_from", "threshold")
             if (value := model.get(name)) is not None
         ]
     except (AttributeError, yaml.YAMLError) as error:

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from pathlib import Path
 from typing import Any, ClassVar
 
 import pytorch_lightning as pl
@@ -12,11 +11,11 @@ from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from cert_lightning.attacks.certifiable.attack import DEFAULT_NOISE
-from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
+from cert_lightning.cli.parsing import config_stem, expand, one_line_errors, parser_options
 from cert_lightning.cli.reports import publish
-from cert_lightning.data import ImageData
+from cert_lightning.data import Data
 from cert_lightning.errors import require
-from cert_lightning.runs import auditing, fitting
+from cert_lightning.runs import auditing, fitting, tracking
 from cert_lightning.runs.audit import Audit
 from cert_lightning.runs.folder import RunFolder
 from cert_lightning.training import Learner
@@ -39,7 +38,9 @@ class Command(LightningCLI):
     module: ClassVar[type[pl.LightningModule]] = Learner
     defaults: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, arguments: list[str]) -> None:
+    def __init__(self, arguments: list[str], group: str | None = None, quiet: bool = False) -> None:
+        """`group` names the sweep that the run belongs to. A `quiet` one has no logger."""
+        self.group, self.quiet = group, quiet
         logging.getLogger("pytorch_lightning.utilities.rank_zero").setLevel(logging.WARNING)
         logging.getLogger("lightning_fabric.utilities.seed").setLevel(logging.WARNING)
         warnings.filterwarnings("ignore", "|".join(f".*{text}" for text in HARMLESS_WARNINGS))
@@ -47,7 +48,7 @@ class Command(LightningCLI):
         with one_line_errors(MisconfigurationException):
             super().__init__(
                 self.module,
-                ImageData,
+                Data,
                 args=expand(arguments),
                 run=False,
                 subclass_mode_model=self.module is Learner,
@@ -69,9 +70,21 @@ class Command(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = yaml.safe_load(self.parser.dump(self.config, format="yaml"))
-        stem = Path(self.config.config[0].absolute).stem if self.config.config else "run"
-        self.folder = RunFolder(config, stem)
-        self.config.trainer.default_root_dir = str(self.folder.path)
+        self.folder = RunFolder(config, config_stem(self.config))
+        trainer = self.config.trainer
+        trainer.default_root_dir = str(self.folder.path)
+        trainer.logger = False if self.quiet else trainer.logger
+        for logger in trainer.logger if isinstance(trainer.logger, list) else [trainer.logger]:
+            if getattr(logger, "class_path", "").endswith("WandbLogger"):
+                self._tie_to_the_folder(logger)
+
+    def _tie_to_the_folder(self, logger: Any) -> None:
+        settings, path = logger.init_args, self.folder.path
+        settings.id = settings.id or tracking.wandb_id(path)
+        settings.name = settings.name or path.name
+        settings.save_dir = str(path) if str(settings.save_dir) == "." else settings.save_dir
+        if self.group:
+            logger.dict_kwargs = {"group": self.group, **logger.get("dict_kwargs", {})}
 
 
 class Fit(Command):
@@ -123,12 +136,15 @@ class Attack(Command):
         self.model.progress_bar = self.config.trainer.enable_progress_bar is not False  # it counts inputs, not steps
         return super().instantiate_trainer(enable_progress_bar=False)
 
+    def run(self) -> None:
+        auditing.attack(self.trainer, self.model, self.datamodule, self.folder)
+
 
 def attack(arguments: list[str]) -> None:
     command = Attack(arguments)
-    auditing.attack(command.trainer, command.model, command.datamodule, command.folder)
+    command.run()
     if command.trainer.is_global_zero:
-        publish(command.folder.path)
+        publish([command.folder.path])
 
 
 def fit(arguments: list[str]) -> None:

@@ -11,7 +11,7 @@ import jsonargparse
 import yaml
 
 from cert_lightning.errors import UsageError
-from cert_lightning.files import BUNDLED
+from cert_lightning.files import find_config
 
 _LEVELS = re.compile(r"(\d+(?:\.\d+)?) ?/ ?255")
 _CHATTER = (
@@ -36,11 +36,14 @@ def expand(arguments: list[str]) -> list[str]:
 
     def expanded(argument: str) -> str:
         flag, equals, value = argument.rpartition("=")
-        if value.startswith("configs/") and not Path(value).exists() and (BUNDLED / value).is_file():
-            value = str(BUNDLED / value)
-        return f"{flag}{equals}{_with_numbers(value)}"
+        return f"{flag}{equals}{_with_numbers(find_config(value))}"
 
     return [expanded(argument) for argument in arguments]
+
+
+def config_stem(options: Any) -> str:
+    """The name of the first config that is a file."""
+    return next((Path(file.absolute).stem for file in options.config or [] if file), "run")
 
 
 @contextmanager

@@ -1,23 +1,43 @@
 """`report`."""
 
+import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
-
-from cert_lightning.cli.parsing import one_line_errors, parser_options
-from cert_lightning.report.page import write_page
-from cert_lightning.report.tables import summary_text
+from cert_lightning.errors import require
+from cert_lightning.files import write_atomically
+from cert_lightning.report.comparison import comparison, write_tables
+from cert_lightning.report.runs import Study
+from cert_lightning.report.tables import as_text, summary_text
 from cert_lightning.runs.summary import write_results
 
 
 def report(arguments: list[str]) -> None:
-    parser = ArgumentParser(**parser_options("report"))
-    parser.add_argument("run_dir", help="An attack's run folder, finished or not.")
-    with one_line_errors():
-        options = parser.parse_args(arguments)
-    publish(Path(options.run_dir))
+    parser = argparse.ArgumentParser("cert-lightning report")
+    parser.add_argument("run_dirs", nargs="+", type=Path, help="Folders of attacks or sweeps, finished or not.")
+    parser.add_argument("--out", type=Path, help="By default the folder itself, or runs/report for several.")
+    options = parser.parse_args(arguments)
+    publish(options.run_dirs, options.out)
 
 
-def publish(folder: Path) -> None:
-    summary = write_results(folder)
-    print(f"\n{summary_text(summary)}\n\nReport: {write_page(folder, summary)}")
+def publish(folders: Sequence[Path], out: Path | None = None) -> None:
+    study = Study.read(folders)
+    in_place = out is None and len(folders) == 1
+    out = folders[0] if in_place else out or Path("runs/report")
+    for name in ("table.md", "table.tex", "table.csv", "report.html"):
+        is_ours = in_place or (out / ".report").exists() or not (out / name).exists()
+        require(is_ours, f"{out / name} exists, and is not a report's: choose another --out")
+    if len(study.runs) == 1:
+        print(f"\n{summary_text(study.runs[0].summary, study.runs[0].manifest)}", flush=True)
+    else:
+        print(f"\n{as_text(comparison({run.title: run for run in study.runs}, intervals=False))}", flush=True)
+    if in_place:
+        for run in study.runs:
+            write_results(run.folder, run.records)
+    else:
+        write_atomically(out / ".report", "")
+    write_tables(study.runs, out)
+    from cert_lightning.report.page import write_page  # after the tables, since matplotlib is slow to import
+
+    write_page(study, out / "report.html")
+    print(f"\nReport: {out / 'report.html'}")

@@ -1,41 +1,50 @@
-"""What all image data modules share: choosing inputs, the validation split and the loaders."""
+"""What all data modules share: choosing inputs, and the loaders."""
 
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, NamedTuple, TypeVar
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
-from cert_lightning.data.batches import Batch, Example, Photos
-from cert_lightning.domains import Images
-from cert_lightning.errors import UsageError, require
+from cert_lightning.domains import Domain
+from cert_lightning.errors import require
+from cert_lightning.query.benign import Benign
 from cert_lightning.streams import stream
 
 DATA_VARIABLE = "CERT_LIGHTNING_DATA"
 
+Batch = tuple[Tensor, Tensor]
+Item = TypeVar("Item")
 
-class ImageData(pl.LightningDataModule, ABC):
-    """A source of images.
+
+class Example(NamedTuple):
+    id: str
+    source: Any  # what the domain reads
+    label: int | None
+    enrolment: Path | None = None  # for speaker verification, a clip of the claimed speaker
+
+
+class Data(pl.LightningDataModule, ABC):
+    """A source of inputs.
 
     Args:
         root: The folder that holds the data. By default $CERT_LIGHTNING_DATA, or else ./data.
-        limit: Use a seeded sample of this many images of each split.
-        ids: Use exactly these test images.
+        limit: Use a seeded sample of this many inputs of each split.
+        ids: Use exactly these test inputs.
         seed: Chooses the sample.
-        size: Side to which images are brought for a model that does not state one.
         batch_size: For fit and test.
-        validation: Share of the training images that is held out to choose checkpoints.
-        workers: Processes that decode images for fit and test.
+        validation: Share of the training images, or of the speakers, that is held out to choose checkpoints.
+        workers: Processes that decode files for fit and test.
     """
 
-    dataset: ClassVar[type[Photos]] = Photos
+    domain: Domain
 
     def __init__(
         self,
@@ -43,31 +52,25 @@ class ImageData(pl.LightningDataModule, ABC):
         limit: int | None = None,
         ids: list[int | str] | None = None,
         seed: int = 0,
-        size: int | None = None,
         batch_size: int = 128,
         validation: float = 0.04,
         workers: int = 0,
     ) -> None:
         super().__init__()
         require(limit is None or limit > 0, f"data.limit must be at least 1, not {limit}")
-        require(size is None or size > 0, f"data.size must be at least 1, not {size}")
         require(0 < validation < 1, f"data.validation must be a share between 0 and 1, not {validation}")
         self.root = Path(root or os.environ.get(DATA_VARIABLE) or "data").expanduser()
         self.limit, self.seed = limit, seed
         self.ids = None if ids is None else [str(name) for name in ids]
         self.batch_size, self.validation, self.workers = batch_size, validation, workers
-        self.domain = Images(size)
 
     @abstractmethod
     def examples(self, train: bool) -> list[Example]:
         """One whole split, in a fixed order, with nothing decoded."""
 
-    def serve(self, domain: Images) -> None:
-        """Read images the way a model asks."""
-        size = self.domain.size
-        require(isinstance(domain, Images), f"these are images, and the model takes {domain.name}")
-        require(size in (None, domain.size), f"data.size is {size}, but the model takes {domain.size}")
-        self.domain = domain
+    def serve(self, domain: Domain) -> None:
+        """Read inputs the way a model asks."""
+        require(domain.name == self.domain.name, f"this is {self.domain.name} data, and the model takes {domain.name}")
 
     @cached_property
     def test_examples(self) -> list[Example]:
@@ -80,17 +83,12 @@ class ImageData(pl.LightningDataModule, ABC):
     def class_names(self) -> list[str] | None:
         return None
 
-    def images_of(self, label: int, count: int) -> list[Tensor]:
-        """The first readable test images of a class, whichever are chosen."""
-        images: list[Tensor] = []
-        for example in self.test_examples:
-            if example.label == label and len(images) < count:
-                with suppress(UsageError):
-                    images.append(self.domain.read(example.picture))
-        return images
+    @abstractmethod
+    def starting_points(self, example: Example, target: int | None, count: int) -> list[Tensor]:
+        """Inputs of the attacker's own that may meet the goal for this example."""
 
     def chosen(self) -> list[Example]:
-        """The test images that `ids` and `limit` select."""
+        """The test inputs that `ids` and `limit` select."""
         if self.ids is None:
             return self._sample(self.test_examples)
         by_id = {example.id: example for example in self.test_examples}
@@ -100,40 +98,31 @@ class ImageData(pl.LightningDataModule, ABC):
             require(count == 1, f"the id {name!r} is listed {count} times")
         return self._sample([by_id[name] for name in self.ids])
 
-    def train_dataloader(self) -> DataLoader[Batch]:
-        return self._loader(self._training_split[0], train=True)
+    def spare(self) -> list[Example]:
+        """The test inputs that are not chosen, shuffled."""
+        taken = {example.id for example in self.chosen()}
+        return shuffled([example for example in self.test_examples if example.id not in taken], "spare")
 
-    def val_dataloader(self) -> DataLoader[Batch]:
-        return self._loader(self._training_split[1])
+    def benign(self, count: int) -> Benign:
+        """Test inputs for detectors to learn from and be measured on: the chosen ones only after all others."""
+        examples = [*self.spare(), *self.chosen()][:count]
+        return Benign([partial(self.domain.read, example.source) for example in examples])
 
-    def test_dataloader(self) -> DataLoader[Batch]:
-        return self._loader(self.chosen())
+    def _sample(self, items: Sequence[Item]) -> list[Item]:
+        """A larger limit gives the same inputs and more."""
+        return [items[index] for index in sorted(shuffled(range(len(items)), self.seed)[: self.limit])]
 
-    @cached_property
-    def _training_split(self) -> tuple[list[Example], list[Example]]:
-        examples = self.examples(train=True)
-        # No seed here: a model that starts from another's weights must hold out the same images.
-        shuffled = [examples[index] for index in _order(len(examples), "validation")]
-        held_out = max(1, round(self.validation * len(examples)))
-        return self._sample(shuffled[held_out:]), self._sample(shuffled[:held_out])
-
-    def _sample(self, examples: list[Example]) -> list[Example]:
-        """A larger limit gives the same images and more."""
-        return [examples[index] for index in sorted(_order(len(examples), self.seed)[: self.limit])]
-
-    def _loader(self, examples: list[Example], train: bool = False) -> DataLoader[Batch]:
-        require(examples, f"{self.root} has too few images to train on")
-        require(all(example.label is not None for example in examples), "fit and test need labelled images")
+    def _loader(self, dataset: Dataset[Batch], batch_size: int, train: bool = False) -> DataLoader[Batch]:
         return DataLoader(
-            self.dataset(examples, self.domain, augment=train),
-            self.batch_size,
+            dataset,
+            batch_size,
             shuffle=train,
-            drop_last=train and len(examples) > self.batch_size,
+            drop_last=train and len(dataset) > batch_size,  # type: ignore[arg-type]
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
             collate_fn=tuple,  # the datasets return whole batches
         )
 
 
-def _order(count: int, key: int | str) -> list[int]:
-    return torch.randperm(count, generator=stream(key, "data")).tolist()
+def shuffled(items: Sequence[Item], key: int | str) -> list[Item]:
+    return [items[index] for index in torch.randperm(len(items), generator=stream(key, "data")).tolist()]

@@ -1,7 +1,6 @@
 """Datasets that turn labelled pictures into batches, with the usual training augmentation."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,15 +8,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision.transforms import RandomResizedCrop
 
-from cert_lightning.domains.image import Images, Picture, open_image, to_pixels
-
-Batch = tuple[Tensor, Tensor]
-
-
-class Example(NamedTuple):
-    id: str
-    picture: Picture
-    label: int | None
+from cert_lightning.data.base import Batch, Example
+from cert_lightning.domains.image import Images, open_image, to_pixels
 
 
 class Photos(Dataset[Batch]):
@@ -31,7 +23,7 @@ class Photos(Dataset[Batch]):
         return len(self.examples)
 
     def __getitems__(self, indices: list[int]) -> Batch:
-        pictures = [self.examples[index].picture for index in indices]
+        pictures = [self.examples[index].source for index in indices]
         if not self.augment:
             return torch.stack([self.domain.read(picture) for picture in pictures]), self.labels[indices]
         crop = RandomResizedCrop(self.domain.size)
@@ -44,7 +36,7 @@ class Thumbnails(Photos):
 
     def __init__(self, examples: Sequence[Example], domain: Images, augment: bool) -> None:
         super().__init__(examples, domain, augment)
-        self.pixels = torch.stack([to_pixels(domain.open(example.picture)) for example in examples])
+        self.pixels = torch.stack([to_pixels(domain.open(example.source)) for example in examples])
 
     def __getitems__(self, indices: list[int]) -> Batch:
         pixels = self.pixels[indices]

@@ -7,8 +7,9 @@ import pyarrow.parquet as pq
 import torchvision
 from PIL import Image
 
-from cert_lightning.data.base import DATA_VARIABLE, ImageData
-from cert_lightning.data.batches import Example, Thumbnails
+from cert_lightning.data.base import DATA_VARIABLE, Example
+from cert_lightning.data.batches import Thumbnails
+from cert_lightning.data.images import ImageData
 from cert_lightning.errors import UsageError, first_line, require
 
 

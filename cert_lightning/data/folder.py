@@ -1,14 +1,13 @@
 """A user's own images. An image's id is its path inside the folder."""
 
-import csv
-import io
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from cert_lightning.data.base import ImageData
-from cert_lightning.data.batches import Example
+from cert_lightning.data.base import Example
 from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
+from cert_lightning.data.images import ImageData
+from cert_lightning.data.tables import read_table
 from cert_lightning.errors import UsageError, require
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -109,26 +108,8 @@ def _walk(folder: Path) -> list[Path]:
 
 
 def read_labels(table: Path) -> dict[str, str]:
-    """The label of each path, from a CSV file as a spreadsheet saves it."""
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"cannot read {table} as UTF-8 text: {error}") from error
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-        for row in rows:
-            header = [cell.lower() for cell in row]
-            if {"path", "label"} <= set(header):
-                return _labels([dict(zip(header, row, strict=False)) for row in rows], table)
-    raise UsageError(f"{table} needs a header row with the columns path and label")
-
-
-def _labels(rows: list[dict[str, str]], table: Path) -> dict[str, str]:
+    """The label of each path."""
     labels: dict[str, str] = {}
-    for row in rows:
-        path, label = row.get("path", "").replace("\\", "/"), row.get("label", "").removesuffix(".0")
-        require(path and label, f"{table} has a row without a path or a label: {', '.join(row.values())}")
+    for path, label in read_table(table, ["path", "label"]):
         require(labels.setdefault(path, label) == label, f"{table} gives {path} two labels")
-    require(labels, f"{table} lists no images")
     return labels

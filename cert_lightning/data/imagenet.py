@@ -1,9 +1,9 @@
 """ImageNet-1k in folders named by WordNet id. An image's id is its file name without the extension."""
 
-from cert_lightning.data.base import ImageData
-from cert_lightning.data.batches import Example
+from cert_lightning.data.base import Example
 from cert_lightning.data.folder import image_files
 from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
+from cert_lightning.data.images import ImageData
 from cert_lightning.errors import require
 
 

@@ -1,6 +1,8 @@
 """What changes the model's answers."""
 
+from cert_lightning.defenses.denoised import Denoised
 from cert_lightning.defenses.randomized import RandPost, RandPre
+from cert_lightning.defenses.smoothed import Smoothed
 from cert_lightning.query.guards import Defense
 
-__all__ = ["Defense", "RandPost", "RandPre"]
+__all__ = ["Defense", "Denoised", "RandPost", "RandPre", "Smoothed"]

@@ -1,23 +1,32 @@
 """One-dimensional signals in [-1, 1], on the grid of 16-bit audio."""
 
-import io
 from dataclasses import dataclass
+from pathlib import Path
 
 import soundfile
+import torch
 from torch import Tensor
 
 from cert_lightning.domains.base import Domain
-from cert_lightning.errors import require
+from cert_lightning.errors import UsageError, require
+from cert_lightning.media import FULL_SCALE, SAMPLE_RATE, wav
 
-FULL_SCALE = 32768
-SAMPLE_RATE = 16_000
+MAX_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Audio(Domain):
+    """The signal space, and how a file is brought to it.
+
+    Args:
+        seconds: Read only this much from the start of each file. A shorter clip is never padded.
+    """
+
     name = "audio"
     suffix = ".wav"
     low = -1.0
+
+    seconds: float | None = None
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         require(len(shape) == 1, f"a signal must have one dimension, not shape {shape}")
@@ -26,7 +35,26 @@ class Audio(Domain):
         return values.mul(FULL_SCALE).round_().clamp_(-FULL_SCALE, FULL_SCALE - 1).div_(FULL_SCALE)
 
     def encode(self, example: Tensor) -> bytes:
-        file = io.BytesIO()
-        samples = (self.quantize(example) * FULL_SCALE).short().numpy()
-        soundfile.write(file, samples, SAMPLE_RATE, format="WAV", subtype="PCM_16")
-        return file.getvalue()
+        return wav(example.numpy(force=True))
+
+    def read(self, source: str | Path) -> Tensor:
+        """A file as one channel at 16 kHz."""
+        name = Path(source).name
+        try:
+            with Path(source).open("rb") as handle, soundfile.SoundFile(handle) as file:
+                rate = file.samplerate
+                frames = min(file.frames, round(self.seconds * rate)) if self.seconds else file.frames
+                require(
+                    frames <= MAX_SECONDS * rate,
+                    f"{name} lasts {frames / rate:.0f} s, past the limit of {MAX_SECONDS} s: set data.seconds",
+                )
+                signal = file.read(frames, "float32", always_2d=True).mean(1)
+        except (OSError, soundfile.LibsndfileError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error.error_string
+            raise UsageError(f"cannot read {name} as audio: {cause}") from error
+        require(len(signal), f"{name} is empty")
+        if rate != SAMPLE_RATE:
+            from scipy.signal import resample_poly
+
+            signal = resample_poly(signal, SAMPLE_RATE, rate)
+        return self.clip(torch.from_numpy(signal))

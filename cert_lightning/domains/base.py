@@ -1,7 +1,7 @@
 """What every input space provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -38,6 +38,10 @@ class Domain(ABC):
     @abstractmethod
     def quantize(self, values: Tensor) -> Tensor:
         """The nearest values that a file can hold."""
+
+    @abstractmethod
+    def read(self, source: Any) -> Tensor:
+        """A file as a model takes it."""
 
     @abstractmethod
     def encode(self, example: Tensor) -> bytes:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cert_lightning.domains.base import Domain
 from cert_lightning.errors import UsageError, first_line, require
+from cert_lightning.media import png
 
 MAX_FILE_PIXELS = 80_000_000
 MAX_INPUT_PIXELS = 2048 * 2048
@@ -54,13 +55,10 @@ class Images(Domain):
         return values.mul(255).round_().clamp_(0, 255).div_(255)
 
     def encode(self, example: Tensor) -> bytes:
-        pixels = example.mul(255).round().clamp(0, 255).byte().permute(1, 2, 0).squeeze(2)
-        file = io.BytesIO()
-        Image.fromarray(pixels.numpy()).save(file, format="PNG", compress_level=1)
-        return file.getvalue()
+        return png(example.numpy(force=True))
 
-    def read(self, picture: Picture) -> Tensor:
-        return to_pixels(self.open(picture)) / 255
+    def read(self, source: Picture) -> Tensor:
+        return to_pixels(self.open(source)) / 255
 
     def open(self, picture: Picture) -> Image.Image:
         """A file as the network takes it. One that already has the network's size is left untouched."""

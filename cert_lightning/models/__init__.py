@@ -1,6 +1,8 @@
 """Networks, and loading them from a name, a hub or a file."""
 
+from cert_lightning.models.enlarged import Enlarged
 from cert_lightning.models.loading import load
 from cert_lightning.models.network import Architecture, Network
+from cert_lightning.models.verifier import Verifier, calibrate
 
-__all__ = ["Architecture", "Network", "load"]
+__all__ = ["Architecture", "Enlarged", "Network", "Verifier", "calibrate", "load"]

@@ -1,10 +1,15 @@
 """Networks that map images to images."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cert_lightning.errors import require
 from cert_lightning.models.layers import conv_bn_relu
+
+TIMESTEPS = 1000
 
 
 def _two_convs(inputs: int, outputs: int) -> nn.Module:
@@ -31,6 +36,20 @@ class UNet(nn.Module):
             skip = skips.pop()
             x = level(torch.cat([F.interpolate(x, skip.shape[2:]), skip], dim=1))
         return self.out(x).sigmoid()
+
+
+def linear_schedule(timesteps: int) -> Any:
+    from diffusers import DDPMScheduler
+
+    return DDPMScheduler(timesteps, beta_schedule="linear")
+
+
+def timestep_for(schedule: Any, sigma: float) -> int:
+    """The first step whose noise reaches `sigma` on the scale of [0, 1], which is twice that on a DDPM's."""
+    signal = schedule.alphas_cumprod
+    step = int((((1 - signal) / signal).sqrt() < 2 * sigma).sum())
+    require(step < len(signal), f"{len(signal)} timesteps never reach sigma {sigma}")
+    return step
 
 
 def published_ddpm() -> nn.Module:

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -13,6 +14,8 @@ from torch import nn
 
 from cert_lightning.errors import UsageError, first_line, require
 from cert_lightning.files import BUNDLED
+from cert_lightning.models import speakers
+from cert_lightning.models.enlarged import Enlarged
 from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.weights import load_network
 
@@ -21,10 +24,10 @@ PUBLISHED_DDPM = "google/ddpm-cifar10-32"
 
 
 def load(source: str | Path, architecture: Architecture | str | None = None) -> Network:
-    """A network in eval mode that takes images in [0, 1].
+    """A network in eval mode that takes images in [0, 1], or clips in [-1, 1].
 
     Args:
-        source: A shipped name, the path of a weights file, or from the hub timm/NAME or google/ddpm-cifar10-32.
+        source: A shipped name, a weights file, a SpeechBrain folder, timm/NAME or another known hub name.
         architecture: Needed only for a plain state dict from elsewhere.
     """
     if isinstance(architecture, str):
@@ -34,22 +37,35 @@ def load(source: str | Path, architecture: Architecture | str | None = None) -> 
         path = CHECKPOINTS / f"{name}.safetensors"
         intact = hashlib.sha256(path.read_bytes()).hexdigest() == shipped[name]
         require(intact, f"{path} does not match its checksum: install cert_lightning again")
+    if path.is_dir():
+        path /= speakers.WEIGHTS_FILE
+        require(path.is_file(), f"{name} is a folder, and has no {speakers.WEIGHTS_FILE}: name a weights file")
     if path.is_file():
         return load_network(path, architecture).eval()
-    on_hub = name.startswith("timm/") or name == PUBLISHED_DDPM
-    require(on_hub, f"{name} is not a file, timm/NAME or one of: {', '.join([*sorted(shipped), PUBLISHED_DDPM])}")
+    on_hub = name.startswith("timm/") or name in (PUBLISHED_DDPM, *speakers.PUBLISHED)
+    require(on_hub, f"{name} is not a file, a known hub name or one of: {', '.join(sorted(shipped))}")
     require(architecture is None, f"{name} has its own architecture: name none")
     try:
+        if name in speakers.PUBLISHED:
+            return _pretrained_speaker_encoder(name).eval()
         return (_pretrained_ddpm() if name == PUBLISHED_DDPM else _pretrained_timm(name)).eval()
     except Exception as error:  # the hub, the network and each library have their own types
         raise UsageError(f"cannot get {name}: {first_line(error)}") from error
 
 
-def resolve(source: str, architecture: Architecture | str | None = None) -> Callable[..., Any]:
+def resolve(
+    source: str, architecture: Architecture | str | None = None, enlarge_from: int | None = None
+) -> Callable[..., Any]:
     """As `load`, and also `package.module:name`: a model, or a factory that takes no arguments."""
-    if Path(source).exists() or not re.fullmatch(r"[\w.]+:[\w.]+", source):
-        return load(source, architecture)
+    names_code = re.fullmatch(r"[\w.]+:[\w.]+", source) and not Path(source).exists()
+    model = _imported(source) if names_code else load(source, architecture)
+    return model if enlarge_from is None else Enlarged(model, enlarge_from)
+
+
+def _imported(source: str) -> Callable[..., Any]:
     module, _, attributes = source.partition(":")
+    if "" not in sys.path:
+        sys.path.append("")  # the console script, unlike python -m, does not look in the current folder
     try:
         found: Any = reduce(getattr, attributes.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:
@@ -90,6 +106,12 @@ def _pretrained_timm(source: str) -> Network:
         interpolation=config["interpolation"],
     )
     return Network(architecture, body)
+
+
+def _pretrained_speaker_encoder(name: str) -> Network:
+    from huggingface_hub import hf_hub_download
+
+    return load_network(Path(hf_hub_download(name, speakers.WEIGHTS_FILE)))
 
 
 def _pretrained_ddpm() -> Network:

@@ -1,21 +1,21 @@
 """A network with its preprocessing, built from plain data so that a weights file can describe it."""
 
-import copy
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
 
-from cert_lightning.domains import Images
+from cert_lightning.domains import Domain, Images
 from cert_lightning.errors import UsageError, require
 from cert_lightning.models.classifiers import resnext29, vgg16, wide_resnet
 from cert_lightning.models.denoisers import UNet, diffusion_unet, published_ddpm
 from cert_lightning.models.encoder import similarity_encoder
 from cert_lightning.models.resnet import ResNet
+from cert_lightning.models.speakers import SpeakerEncoder
+from cert_lightning.models.verifier import Calibration
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Architecture:
     """Everything about a network but its weights.
 
     Args:
-        name: For example resnet20, resnet110-projection, vgg16, wrn28-10, resnext29-8x64 or timm/resnet18.
-        classes: Number of outputs of a classifier.
+        name: For example resnet20, resnet110-projection, vgg16, wrn28-10, resnext29-8x64, timm/resnet18 or ecapa1024.
+        classes: Number of outputs of a classifier, or of speakers that an encoder is trained on.
         size: Side of the square input, in pixels.
         mean: Subtracted from each channel of an image in [0, 1].
         std: Divides each channel after that.
@@ -42,7 +42,7 @@ class Architecture:
 
 
 class Network(nn.Module):
-    """Takes images in [0, 1] and normalises them itself."""
+    """Takes images in [0, 1], which it normalises itself, or clips in [-1, 1]."""
 
     mean: Tensor
     std: Tensor
@@ -50,23 +50,19 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture, body: nn.Module | None = None) -> None:
         super().__init__()
         self.architecture = architecture
-        self.domain = Images(architecture.size, architecture.crop, architecture.interpolation, channels=3)
         self.body = _build(architecture) if body is None else body
+        images = Images(architecture.size, architecture.crop, architecture.interpolation, channels=3)
+        self.domain: Domain = getattr(self.body, "domain", images)
+        self.recipe: dict[str, Any] = {}  # the settings of the run that trained it
+        self.calibration: Calibration | None = None  # of a speaker encoder
         self.register_buffer("mean", torch.tensor(architecture.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(architecture.std).view(-1, 1, 1), persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.body(self.normalise(images))
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.body(self.normalise(inputs) if isinstance(self.domain, Images) else inputs)
 
     def normalise(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-
-    def for_inference(self) -> "Network":
-        """A faster copy that differs only in rounding: channels last, and batch norm folded away."""
-        twin = copy.deepcopy(self).eval().requires_grad_(False)
-        with suppress(Exception):  # a network that cannot be traced stays as it is
-            twin.body = fuse(twin.body, inplace=True)
-        return twin.to(memory_format=torch.channels_last)
 
 
 def _timm(architecture: Architecture) -> nn.Module:
@@ -89,6 +85,8 @@ _BUILDERS: dict[str, Callable[..., nn.Module]] = {
     "ddpmN": lambda spec, width: diffusion_unet(spec.size, width),
     "ddpm-cifar10": lambda spec: published_ddpm(),
     "similarity-encoder": lambda spec: similarity_encoder(spec.size),
+    "ecapaN": lambda spec, width: SpeakerEncoder("ecapa", width),
+    "xvectorN": lambda spec, width: SpeakerEncoder("xvector", width),
 }
 
 

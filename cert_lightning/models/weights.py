@@ -13,6 +13,8 @@ from torch import Tensor
 from cert_lightning.errors import UsageError, first_line, require
 from cert_lightning.files import check_format, write_atomically
 from cert_lightning.models.network import Architecture, Network
+from cert_lightning.models.speakers import architecture_name
+from cert_lightning.models.verifier import Calibration
 
 FORMAT = 1
 HEADER_KEY = "cert_lightning"
@@ -21,7 +23,8 @@ CHECKPOINT_PREFIX = "network.body."
 
 def header(network: Network, recipe: dict[str, Any]) -> str:
     """What a file says about its weights, as JSON."""
-    return json.dumps({"format": FORMAT, "architecture": asdict(network.architecture), "recipe": recipe})
+    fields = {"format": FORMAT, "architecture": asdict(network.architecture), "recipe": recipe}
+    return json.dumps(fields | ({"calibration": asdict(network.calibration)} if network.calibration else {}))
 
 
 def save_network(network: Network, path: Path, recipe: dict[str, Any]) -> None:
@@ -32,13 +35,18 @@ def save_network(network: Network, path: Path, recipe: dict[str, Any]) -> None:
 def load_network(path: Path, architecture: Architecture | None = None) -> Network:
     state, description = _read(path)
     if description is not None:
-        stored = _stored_architecture(description, path)
+        network = _described_network(description, path)
+        stored = network.architecture
         require(architecture in (None, stored), f"{path} has its own architecture, {stored.name}: name none")
-        architecture = stored
-    if architecture is None:
+    elif name := architecture_name(state):
+        network = Network(Architecture(name))
+        constants = {key: value for key, value in network.body.state_dict().items() if key.startswith("features.")}
+        state = constants | {f"embedding.{key}": value for key, value in state.items()}
+    elif architecture is not None:
+        network = Network(architecture)
+    else:
         raise UsageError(f"{path} holds only weights: name its architecture too, such as resnet20")
-    network = Network(architecture)
-    _check_fit(network.body.state_dict(), state, f"{path} does not fit {architecture.name}")
+    _check_fit(network.body.state_dict(), state, f"{path} does not fit {network.architecture.name}")
     network.body.load_state_dict(state, strict=False)
     return network
 
@@ -60,12 +68,15 @@ def _read(path: Path) -> tuple[dict[str, Tensor], str | None]:
     return {key.removeprefix(prefix): value for key, value in (ours or state).items()}, content.get(HEADER_KEY)
 
 
-def _stored_architecture(description: str, path: Path) -> Architecture:
+def _described_network(description: str, path: Path) -> Network:
     try:
         stored = json.loads(description)
         check_format(stored["format"], FORMAT, path)
         fields = stored["architecture"]
-        return Architecture(**fields | {"mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
+        network = Network(Architecture(**fields | {"mean": tuple(fields["mean"]), "std": tuple(fields["std"])}))
+        network.recipe = stored["recipe"]
+        network.calibration = Calibration(**stored["calibration"]) if "calibration" in stored else None
+        return network
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise UsageError(f"{path} has a damaged description: {first_line(error)}") from error
 

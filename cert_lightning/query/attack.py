@@ -26,9 +26,10 @@ class Problem:
     domain: Domain
     remaining: Callable[[], int]  # queries left in the budget
     stream: Callable[[str], torch.Generator]  # this input's random stream for a purpose
-    examples: Sequence[Tensor]  # inputs of the target class that the attacker owns
+    examples: Sequence[Tensor]  # inputs of the attacker's own that may meet the goal
     target: dict[str, Any]  # the model's identity, for a certificate to name
     run_size: int  # the number of inputs in the run
+    enrolment: Tensor | None = None  # a verifier's, for a certificate to hold. The attacker does not know it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,13 @@ class Attack(ABC):
 
     def check_input(self, example: Tensor) -> None:  # noqa: B027 (most attacks take any input)
         """Refuse inputs of a kind that the attack cannot handle."""
+
+    def to(self, device: torch.device) -> None:  # noqa: B027 (most attacks have no network)
+        """Move any network that it loaded by name."""
+
+    def sampler_identity(self) -> dict[str, Any] | None:
+        """The network, if any, that its samples pass through."""
+        return None
 
     def surrogate_identity(self) -> dict[str, Any] | None:
         """The model, if any, that the attacker has besides the queries."""

@@ -14,8 +14,7 @@ class Ledger:
     def remaining(self) -> int:
         return self.budget - self.queries
 
-    def charge(self, seen: int, billable: int) -> None:
-        """Rows that are not the attack's, or that were sent again after a failed batch, are overhead."""
-        billed = min(seen, billable)
-        self.queries += billed
-        self.overhead += seen - billed
+    def bill(self, queries: int) -> None:
+        """Rows start as overhead. A defense's further copies, and rows sent again after a failed batch, stay so."""
+        self.queries += queries
+        self.overhead -= queries

@@ -10,9 +10,11 @@ from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import Sampler, chunks
 from cert_lightning.domains import Domain
 from cert_lightning.errors import UsageError, require
-from cert_lightning.query.guards import Defense, Detector
+from cert_lightning.models import Verifier
+from cert_lightning.query.guards import Ask, Defense
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.scheduler import Job, Request
+from cert_lightning.query.surveillance import Deployed, Surveillance
 from cert_lightning.query.target import labels_of
 
 
@@ -23,17 +25,19 @@ class Oracle:
         domain: Domain,
         stream: Callable[[str], Generator],
         defenses: Sequence[Defense] = (),
-        detectors: Sequence[Detector] = (),
+        detectors: Sequence[Deployed] = (),
         rounded: bool = False,
     ) -> None:
         self.ledger, self.domain, self.defenses = ledger, domain, defenses
+        self.surveillance = Surveillance(detectors, ledger, stream)
         self._admit = domain.quantize if rounded else domain.clip
         self._attack_noise, self._referee_noise = stream("defense"), stream("defense for the referee")
-        self._watchers = [
-            (detector.watch(stream(f"detector {index}")), detector.reject) for index, detector in enumerate(detectors)
-        ]
-        self.flagged = self.rejected = 0
-        self.first_flagged: int | None = None
+        self._decide: Callable[[Tensor], Tensor] | None = None
+
+    def enrol(self, verifier: Verifier, clip: Tensor) -> Job[None]:
+        """All inputs share the encoder, and so its batches. Each compares the embeddings with its own enrolment's."""
+        enrolled = yield from self._ask_model(clip[None])
+        self._decide = lambda embeddings: verifier.decide(enrolled, embeddings)
 
     def query(self, queries: Tensor, shape: torch.Size) -> Job[tuple[Tensor, Tensor]]:
         """Bill as many of an attack's queries as the budget allows. Returns what was received, and the outputs."""
@@ -42,45 +46,54 @@ class Oracle:
         require(math.isfinite(queries.sum()), "the attack made a query that holds NaN or infinity")
         remaining = self.ledger.remaining()
         received = self._admit((queries[:remaining] if len(queries) > remaining else queries).detach().float())
-        rejected = self._detect(received) if self._watchers else None
-        outputs = yield from self._answer(received, self._attack_noise, billable=len(received))
+        rejected = self.surveillance.inspect(received) if self.surveillance.watchers else None
+        overhead = self.ledger.overhead
+        try:
+            outputs = yield from self._behind(0, self._attack_noise)(received)
+        finally:
+            self.ledger.bill(min(len(received), self.ledger.overhead - overhead))
         if rejected is not None:
             outputs[rejected] = NO_ANSWER if outputs.ndim == 1 else torch.nan
         return received, outputs
 
     def consult(self, inputs: Tensor) -> Job[Tensor]:
         """Ask outside the budget and past the detectors, on fresh defense noise."""
-        return self._answer(inputs, self._referee_noise, billable=0)
+        return self._behind(0, self._referee_noise)(inputs)
 
-    def count_successes(self, sampler: Sampler, goal: Goal, count: int, generator: Generator) -> Job[int]:
+    def count_successes(
+        self, sampler: Sampler, goal: Goal, count: int, generator: Generator, kept: list[Tensor] | None = None
+    ) -> Job[int]:
         successes = 0
         for rows in chunks(count, sampler.center):
             outputs = yield from self.consult(sampler.draw(rows, generator))
             successes += int(goal.met(labels_of(outputs)).sum())
+            if kept is not None:
+                kept.append(outputs)
         return successes
 
-    def _answer(self, inputs: Tensor, generator: Generator, billable: int) -> Job[Tensor]:
-        for defense in self.defenses:
-            inputs = self.domain.clip(defense.before(inputs, generator))
+    def certified_radius(self, example: Tensor, label: int) -> Job[float | None]:
+        """Only the outermost defense can promise anything about the whole."""
+        if not self.defenses:
+            return None
+        noise = self._referee_noise
+        return (yield from self.defenses[0].radius(example, label, noise, self._behind(1, noise)))
+
+    def _behind(self, skipped: int, generator: Generator) -> Ask:
+        """The way to the model through all defenses but the first `skipped`."""
+
+        def ask(inputs: Tensor) -> Job[Tensor]:
+            inputs = self.domain.clip(inputs) if skipped else inputs
+            if skipped == len(self.defenses):
+                return self._ask_model(inputs)
+            return self.defenses[skipped].answer(inputs, generator, self._behind(skipped + 1, generator))
+
+        return ask
+
+    def _ask_model(self, inputs: Tensor) -> Job[Tensor]:
         request = Request(inputs)
         yield request
-        self.ledger.charge(request.seen, billable)
+        self.ledger.overhead += request.seen
         if request.error is not None:
             raise request.error
         outputs = torch.cat(request.outputs) if len(request.outputs) > 1 else request.outputs[0]
-        for defense in reversed(self.defenses):
-            require(outputs.ndim == 2 or not defense.needs_scores, f"{defense} needs a model that returns scores")
-            outputs = defense.after(outputs, generator)
-        return outputs
-
-    def _detect(self, queries: Tensor) -> Tensor:
-        flagged, rejected = torch.zeros(2, len(queries), dtype=torch.bool)
-        for watcher, rejects in self._watchers:
-            flags = watcher(queries)
-            flagged |= flags
-            rejected |= flags & rejects
-        if self.first_flagged is None and flagged.any():
-            self.first_flagged = self.ledger.queries + int(flagged.nonzero()[0]) + 1
-        self.flagged += int(flagged.sum())
-        self.rejected += int(rejected.sum())
-        return rejected
+        return self._decide(outputs) if self._decide else outputs

@@ -1,23 +1,24 @@
 """First checks of a model, for the mistakes that would spoil a whole run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from cert_lightning.certify.goal import NO_ANSWER
 from cert_lightning.errors import UsageError, first_line, require
+from cert_lightning.models.verifier import check_speech
 from cert_lightning.query.episode import Input, Plan
-from cert_lightning.query.referee import ACROSS_BATCHES, same_outputs
-from cert_lightning.query.target import Target, labels_of
+from cert_lightning.query.guards import Guard
+from cert_lightning.query.target import ACROSS_BATCHES, Target, labels_of, same_outputs
 
 INPUTS_TRIED = 3
 
 
 class Probe:
-    def __init__(self, target: Target, plan: Plan, batch_size: int | None) -> None:
-        self.target, self.plan, self.batch_size = target, plan, batch_size
-        self.rows = 0  # what the checks cost
+    def __init__(self, target: Target, plan: Plan, guards: Sequence[Guard]) -> None:
+        self.target, self.plan, self.guards = target, plan, guards
         self.answer: Tensor | None = None  # to the first input, if the model gave the same one twice
 
     def run(self, inputs: Sequence[Input]) -> None:
@@ -36,7 +37,13 @@ class Probe:
     def _check_model(self, example: Tensor) -> Tensor:
         self.plan.domain.check(example)
         example = self.plan.domain.clip(example)
+        if self.target.verifier:
+            check_speech(example)
         self.plan.attack.check_input(example)
+        for guard in self.guards:
+            guard.check_input(example)
+        with _blaming_the_model(example[None]):
+            self.target.keep_the_faster_copy_if_it_agrees(example)
         twice = self._ask(example, example)
         require((labels_of(twice) != NO_ANSWER).any(), "the model gives NaN or no answer for clean inputs")
         if twice.ndim == 2 and same_outputs(twice[0], twice[1]):
@@ -59,21 +66,20 @@ class Probe:
                 require(not defense.needs_scores, f"{defense} needs scores, and the model returns labels")
             return
         highest = max(max(item.label or 0, item.target or 0) for item in inputs)
-        require(
-            highest < outputs.shape[1],
-            f"there is no class {highest}: the model has {outputs.shape[1]} outputs",
-        )
+        classes = 2 if self.target.verifier else outputs.shape[1]
+        require(highest < classes, f"there is no class {highest}: the model has {classes} outputs")
 
     def _ask(self, *examples: Tensor) -> Tensor:
-        outputs = []
-        for batch in torch.stack(examples).split(self.batch_size or len(examples)):
-            self.rows += len(batch)
-            try:
-                outputs.append(self.target(batch))
-            except UsageError:
-                raise
-            except Exception as error:
-                raise UsageError(
-                    f"the model fails on a batch of shape {tuple(batch.shape)}: {first_line(error)}"
-                ) from error
-        return torch.cat(outputs)
+        batch = torch.stack(examples)
+        with _blaming_the_model(batch):
+            return torch.cat([self.target(part) for part in batch.split(self.target.largest_batch or len(batch))])
+
+
+@contextmanager
+def _blaming_the_model(batch: Tensor) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"the model fails on a batch of shape {tuple(batch.shape)}: {first_line(error)}") from error

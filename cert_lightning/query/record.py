@@ -1,14 +1,28 @@
 """All that is known about one input's attack. Metrics and reports are computed from records alone."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from torch import Tensor
+if TYPE_CHECKING:  # `report` reads records without torch
+    from torch import Tensor
 
-from cert_lightning.certify.certificate import Certificate
+    from cert_lightning.certify.certificate import Certificate
 
 Status = Literal["success", "failed", "abstained", "already_wrong", "blocked", "error"]
-TENSORS = ("clean", "adversarial")
+TENSORS = ("clean", "adversarial", "progress", "sample_scores", "sample_successes")
+
+
+@dataclass
+class Detection:
+    """One detector's flags: on benign inputs, and on one attack's queries."""
+
+    threshold: float | None = None
+    false_positives: int = 0
+    benign: int = 0
+    flagged: int = 0
+    first: int | None = None  # the number of the first flagged query
 
 
 @dataclass(eq=False)
@@ -26,7 +40,7 @@ class Record:
     saved_frequency: float | None = None  # the same, once it is rounded to what a file can hold
     l2_distance: float | None = None  # of `adversarial`, whatever the attack's norm
     rpqs: int | None = None
-    overhead: int = 0  # queries outside the budget
+    overhead: int = 0  # rows that the model saw besides the queries
     alpha: float | None = None  # the chance that this input's run gives a false certificate
     label: int | None = None  # None where the model's own prediction stood in
     prediction: int | None = None
@@ -37,10 +51,19 @@ class Record:
     flagged_queries: int = 0
     surrogate: str | None = None
     message: str = ""
+    false_positive_rate: float | None = None  # of the detectors on benign inputs, added up
+    snr: float | None = None  # of `adversarial`, in decibels, for a signal
+    certified_radius: float | None = None  # of a smoothed classifier at the clean input
+    detections: dict[str, Detection] = field(default_factory=dict, repr=False)
     trace: list[tuple[int, float]] = field(default_factory=list, repr=False)
     clean: Tensor | None = field(default=None, repr=False)
     adversarial: Tensor | None = field(default=None, repr=False)
     certificate: Certificate | None = field(default=None, repr=False)
+    # Only a run's first few inputs keep these, for the report's pictures.
+    progress: Tensor | None = field(default=None, repr=False)  # queries that met the goal, in order
+    progress_queries: list[int] = field(default_factory=list, repr=False)
+    sample_scores: Tensor | None = field(default=None, repr=False)  # of the referee's samples, for the top classes
+    sample_successes: Tensor | None = field(default=None, repr=False)
 
     @property
     def attacked(self) -> bool:

@@ -9,11 +9,10 @@ from cert_lightning.certify.sampler import chunks
 from cert_lightning.query.attack import Norm
 from cert_lightning.query.oracle import Oracle
 from cert_lightning.query.scheduler import Job
-from cert_lightning.query.target import labels_of
+from cert_lightning.query.target import labels_of, same_outputs
 
 FIRST_DRAWS = 3
 RANDOM_DRAWS = 40
-ACROSS_BATCHES = 3e-3  # the tolerance for scores that were computed in different batches
 ROUNDING_SLACK = 1e-6  # lets a point projected onto the radius in float32 count as within it
 
 
@@ -55,11 +54,3 @@ class Referee:
 
 def within(distance: float, epsilon: float | None) -> bool:
     return epsilon is None or distance <= epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
-
-
-def same_outputs(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
-    """Equal labels, or scores that differ by no more than rounding, as a share of the largest."""
-    if not first.is_floating_point():
-        return bool((first == second).all())
-    scale = float(first.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -93,7 +93,7 @@ class Scheduler(Generic[Result]):
         except Exception as error:
             self._recover(parts, error)
             return
-        self.batch_size.observe(len(batch), time.perf_counter() - start)
+        self.batch_size.observe(len(batch), (time.perf_counter() - start) / batch[0].numel())  # clips differ in length
         for (request, _), answer in zip(parts, outputs.split(sizes), strict=True):
             request.outputs.append(answer)
             request.answered += len(answer)

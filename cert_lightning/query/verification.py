@@ -9,13 +9,15 @@ from typing import Literal
 from cert_lightning.certify import bounds
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.errors import UsageError, first_line, require
+from cert_lightning.models import Verifier
+from cert_lightning.models.identity import Model
 from cert_lightning.query.batch_size import BatchSize
 from cert_lightning.query.engine import target_identity
 from cert_lightning.query.guards import Defense
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.oracle import Oracle
-from cert_lightning.query.scheduler import Scheduler
-from cert_lightning.query.target import Model, Target, exact_inference
+from cert_lightning.query.scheduler import Job, Scheduler
+from cert_lightning.query.target import Target, exact_inference
 from cert_lightning.streams import digest, stream
 
 
@@ -51,10 +53,24 @@ def verify(
     seed = secrets.randbits(32) if seed is None else seed
     streams = partial(stream, seed, digest(certificate.center), "verify")
     oracle = Oracle(Ledger(budget=0), certificate.domain, streams, defenses)
-    job = oracle.count_successes(certificate.sampler, certificate.goal, samples, streams("samples"))
+    if isinstance(model, Verifier) and model.enrolment is None:
+        require(certificate.enrolment is not None, "the certificate holds no enrolment clip: give the verifier one")
+        model = Verifier(model.inner, certificate.enrolment, model.threshold)
+    target = Target(model)
+    for defense in defenses:
+        defense.to(target.device)
+    if certificate.denoiser:
+        certificate.denoiser.helper.to(target.device)
+
+    def job() -> Job[int]:
+        target.keep_the_faster_copy_if_it_agrees(certificate.clean)
+        if isinstance(model, Verifier) and model.enrolment is not None:
+            yield from oracle.enrol(model, model.enrolment)
+        return (yield from oracle.count_successes(certificate.sampler, certificate.goal, samples, streams("samples")))
+
     try:
         with exact_inference(model):
-            (successes,) = Scheduler[int](Target(model), BatchSize(batch_size)).run([job])
+            (successes,) = Scheduler[int](target, BatchSize(batch_size)).run([job()])
     except Exception as error:
         raise UsageError(f"the model fails on this certificate's samples: {first_line(error)}") from error
     lower, upper = (
@@ -75,7 +91,8 @@ def verify(
 
 def _same_target(certificate: Certificate, model: Model, defenses: Sequence[Defense]) -> bool | None:
     identity = target_identity(model, defenses)
-    if identity["defenses"] != certificate.target.get("defenses"):
+    settings = (identity.keys() | certificate.target.keys()) - {"name", "weights"}
+    if any(identity.get(key) != certificate.target.get(key) for key in settings):
         return False
     if identity["weights"] is None or certificate.target.get("weights") is None:
         return None

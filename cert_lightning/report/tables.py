@@ -1,59 +1,100 @@
-"""A run's summary as rows of text, for the terminal and the page."""
+"""One run's summary as rows of text, for the terminal and the page."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-SHARES = {
-    "clean_accuracy": "Clean accuracy",
-    "accuracy_under_attack": "Accuracy under attack, checked example",
-    "accuracy_under_unchecked_sample": "Accuracy under attack, one unchecked sample",
-    "success_rate": "Success rate",
-    "certified_rate": "Certified rate",
-}
-SPREADS = {
-    "center_distance": "Centre distance",
-    "sample_distance": "Sample distance",
-    "queries": "Queries",
-    "rpqs": "Randomized parallel queries",
-}
-HEADER = ("Metric", "Mean", "95% interval", "Median", "Inputs")
+from tabulate import tabulate
+
+Show = Callable[[float | None], str]
+Table = list[Sequence[str]]  # the first row is the header
 
 
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def percent(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
+    if value is None:
+        return "-"
+    return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
 
 
-def summary_rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
+METRICS: dict[str, tuple[str, Show]] = {
+    "clean_accuracy": ("Clean accuracy", percent),
+    "accuracy_under_attack": ("Accuracy under attack, checked example", percent),
+    "accuracy_under_unchecked_sample": ("Accuracy under attack, one unchecked sample", percent),
+    "success_rate": ("Success rate", percent),
+    "certified_rate": ("Certified rate", percent),
+    "quiet_rate": ("Success rate at 30 dB or better", percent),
+    "center_distance": ("Centre distance", number),
+    "sample_distance": ("Sample distance", number),
+    "snr": ("Signal-to-noise ratio, dB", number),
+    "certified_radius": ("The smoothed model's certified radius", number),
+    "queries": ("Queries", number),
+    "rpqs": ("Randomized parallel queries", number),
+}
+
+
+def interval(detail: dict[str, Any], show: Show) -> str:
+    return "-" if detail["low"] is None else f"{show(detail['low'])} to {show(detail['high'])}"
+
+
+def with_interval(detail: dict[str, Any], show: Show) -> str:
+    return show(detail["value"]) + ("" if detail["low"] is None else f" ({interval(detail, show)})")
+
+
+def summary_table(summary: dict[str, Any]) -> Table:
     """A row for each metric that has inputs behind it."""
-    rows: list[tuple[str, ...]] = []
-    for name, title in (SHARES | SPREADS).items():
-        detail, show = summary["details"][name], percent if name in SHARES else number
-        if detail["count"]:
-            interval = "-" if detail["low"] is None else f"{show(detail['low'])} to {show(detail['high'])}"
-            rows.append((title, show(detail["value"]), interval, number(detail.get("median")), str(detail["count"])))
+    rows: Table = [("Metric", "Mean", "95% interval", "Median", "Inputs")]
+    for name, (title, show) in METRICS.items():
+        if (detail := summary["details"][name])["count"]:
+            median = number(detail.get("median"))
+            rows.append((title, show(detail["value"]), interval(detail, show), median, str(detail["count"])))
     return rows
 
 
-def notes(summary: dict[str, Any]) -> list[str]:
+def detector_table(summary: dict[str, Any]) -> Table:
+    header = ("Detector", "Threshold", "Attacks flagged", "False positives", "First flag", "Queries flagged")
+    return [header] + [
+        (
+            name,
+            number(found["threshold"]),
+            percent(found["detection_rate"]["value"]),
+            f"{percent(found['false_positive_rate']['value'])} of {found['false_positive_rate']['count']:,}",
+            number(found["queries_to_detection"]["value"]),
+            percent(found["detection_coverage"]["value"]),
+        )
+        for name, found in summary["detectors"].items()
+    ]
+
+
+def notes(summary: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
     statuses = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in summary["statuses"].items())
     lines = [
         f"Inputs: {statuses or 'none finished'}.",
-        f"Queries: {summary['total_queries']:,} by the attack, and {summary['total_overhead']:,} to check it.",
+        f"The attack made {summary['total_queries']:,} queries. "
+        f"Checks, defenses and detectors sent the model {summary['total_overhead']:,} more rows.",
     ]
     if summary["expected_false_certificates"]:
         lines.append(f"Expected number of false certificates: at most {summary['expected_false_certificates']:.3g}.")
     if summary["surrogate"]:
         lines.append(f"The search was guided by a surrogate model, {summary['surrogate']}.")
+    if calibration := manifest.get("calibration"):
+        lines.append(
+            "The threshold is {threshold:.3g}, with an equal error rate of {equal_error_rate:.1%} "
+            "on {pairs:,} held-out pairs.".format(**calibration)
+        )
     return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
 
 
-def summary_text(summary: dict[str, Any]) -> str:
-    rows = [HEADER, *summary_rows(summary)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-    return "\n".join([lines[0], "-" * len(lines[0]), *lines[1:], "", *notes(summary)])
+def as_text(table: Table, style: str = "simple", labels: int = 1) -> str:
+    """The first `labels` columns are aligned left."""
+    alignment = ["left" if column < labels else "right" for column in range(len(table[0]))]
+    return tabulate(table[1:], table[0], style, disable_numparse=True, colalign=alignment if table[1:] else None)
+
+
+def summary_text(summary: dict[str, Any], manifest: dict[str, Any]) -> str:
+    shown = [summary_table(summary), *([detector_table(summary)] if summary["detectors"] else [])]
+    return "\n\n".join([*map(as_text, shown), "\n".join(notes(summary, manifest))])

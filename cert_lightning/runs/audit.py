@@ -2,38 +2,51 @@
 
 import signal
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from typing import Literal
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal
 
 import pytorch_lightning as pl
+import torch.distributed
 from tqdm import tqdm
 
 from cert_lightning.attacks import Certifiable
-from cert_lightning.data import ImageData
+from cert_lightning.data import Data, SpeechData
+from cert_lightning.data.base import Example
 from cert_lightning.defenses import Defense
+from cert_lightning.detectors import Detector
 from cert_lightning.errors import UsageError, require
-from cert_lightning.models import Architecture
+from cert_lightning.models import Architecture, Verifier
 from cert_lightning.models.loading import resolve
+from cert_lightning.models.verifier import Calibration
 from cert_lightning.query.attack import Attack
+from cert_lightning.query.benign import Benign
 from cert_lightning.query.engine import EXAMPLES_A_CLASS, Engine
 from cert_lightning.query.episode import Input
-from cert_lightning.query.guards import Detector
+from cert_lightning.runs import tracking
+from cert_lightning.runs.calibration import calibrate_on
 from cert_lightning.runs.records import RecordStore
+
+BENIGN_INPUTS = 4000
+LONGEST_WAIT = timedelta(days=20)  # for the slowest process. Lightning's barrier gives up after half an hour.
 
 
 class Audit(pl.LightningModule):
     """Attacks one model.
 
     Args:
-        target: A shipped name, a weights file, timm/NAME, or package.module:name for any callable.
+        target: A shipped name, a weights file, a hub name, or package.module:name for any callable.
         architecture: Needed only for a plain state dict from elsewhere.
         attack: By default the certifiable attack.
         budget: The most queries that the attack may make for one input.
         goal: untargeted, a class to reach, or next for the class after each input's label.
         defenses: Applied to every query, in order.
         detectors: Shown every query of the attack.
+        benign: The most test inputs on which detectors are filled, calibrated and measured. By default 4,000.
+        threshold: For speech, the cosine above which a speaker is accepted. By default stored, or else calibrated.
+        enlarge_from: Attack images of this side, which the target enlarges to its own.
         referee_samples: Fresh samples of each certificate that are measured outside the budget.
-        rounded: The model accepts only 8-bit pixels, so every query is rounded.
+        rounded: The model accepts only 8-bit pixels or 16-bit audio, so every query is rounded.
         batch_size: By default the fastest is found.
     """
 
@@ -48,30 +61,42 @@ class Audit(pl.LightningModule):
         goal: int | Literal["untargeted", "next"] = "untargeted",
         defenses: list[Defense] | None = None,
         detectors: list[Detector] | None = None,
+        benign: int | None = None,
+        threshold: float | None = None,
+        enlarge_from: int | None = None,
         referee_samples: int = 100,
         rounded: bool = False,
         batch_size: int | None = None,
     ) -> None:
         super().__init__()
-        self.target = resolve(target, architecture)
+        require(benign is None or benign > 0, f"model.benign must be at least 1, not {benign}")
+        self.target = resolve(target, architecture, enlarge_from)
         self.attack, self.budget, self.goal = attack or Certifiable(), budget, goal
-        self.defenses, self.detectors = defenses or [], detectors or []
+        self.defenses, self.detectors, self.benign = defenses or [], detectors or [], benign or BENIGN_INPUTS
         self.referee_samples, self.rounded, self.batch_size = referee_samples, rounded, batch_size
+        self.threshold, self.calibration_rows = threshold, 0
+        self.calibration: Calibration | None = None
 
-    def prepare(self, data: ImageData, store: RecordStore, seed: int) -> None:
-        """Choose the inputs. The model is not queried until the predict loop starts."""
+    def prepare(self, data: Data, store: RecordStore, seed: int) -> None:
+        """Choose the inputs. Only a threshold that must be calibrated makes queries before the predict loop."""
         data.serve(getattr(self.target, "domain", data.domain))
         self.data, self.store, self.seed = data, store, seed
-        chosen = [example for example in data.chosen() if example.label != self.goal]
-        self.inputs = [
-            Input(
-                example.id,
-                partial(data.domain.read, example.picture),
-                example.label,
-                self._target_for(example.label),
-            )
-            for example in chosen
-        ]
+        self.inputs = [self._input(example) for example in data.chosen() if example.label != self.goal]
+        if isinstance(data, SpeechData):
+            self.target = self._verifier(data)
+        else:
+            require(self.threshold is None, "model.threshold is for speech: a detector has its own")
+
+    def _input(self, example: Example) -> Input:
+        read, target = self.data.domain.read, self._target_for(example.label)
+        return Input(
+            example.id,
+            partial(read, example.source),
+            example.label,
+            target,
+            partial(self.data.starting_points, example, target, EXAMPLES_A_CLASS),
+            partial(read, example.enrolment) if example.enrolment else None,
+        )
 
     def _target_for(self, label: int | None) -> int | None:
         if self.goal != "next":
@@ -80,10 +105,22 @@ class Audit(pl.LightningModule):
             raise UsageError("the goal next needs labelled inputs")
         return (label + 1) % self.data.class_count
 
+    def _verifier(self, data: SpeechData) -> Verifier:
+        if self.threshold is None and isinstance(self.target, Verifier):
+            return self.target
+        encoder = self.target.inner if isinstance(self.target, Verifier) else self.target
+        if self.threshold is None:
+            self.calibration = getattr(encoder, "calibration", None)
+            if self.calibration is None:
+                self.calibration, self.calibration_rows = calibrate_on(encoder, data)
+        return Verifier(encoder, threshold=self.calibration.threshold if self.calibration else self.threshold)
+
     def on_predict_start(self) -> None:
         require(self.trainer.precision == "32-true", "a model is attacked in float32: remove trainer.precision")
         # Lightning's handler only sets a flag that predict never reads. Records are atomic, so dying is safe.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self.trainer.world_size > 1:
+            self.patient_group: Any = torch.distributed.new_group(backend="gloo", timeout=LONGEST_WAIT)
         self.engine = Engine(
             self.target,
             self.inputs,
@@ -93,14 +130,15 @@ class Audit(pl.LightningModule):
             seed=self.seed,
             defenses=self.defenses,
             detectors=self.detectors,
-            examples=lru_cache(16)(partial(self.data.images_of, count=EXAMPLES_A_CLASS)),
+            benign=self.data.benign(self.benign) if self.detectors else Benign(),
             referee_samples=self.referee_samples,
             rounded=self.rounded,
             batch_size=self.batch_size,
+            overhead=self.calibration_rows,
         )
         if self.trainer.is_global_zero:
             self.store.require_same_answer(self.engine.probe.answer)
-        self.trainer.strategy.barrier()
+        self._wait_for_all()
 
     def predict_dataloader(self) -> Iterator[list[int]]:
         """One step with this process's whole share, as positions: an input is read when its attack starts."""
@@ -108,12 +146,17 @@ class Audit(pl.LightningModule):
 
     def predict_step(self, share: list[int]) -> None:
         pending = [self.inputs[index] for index in share if self.inputs[index].id not in self.store]
-        quiet = not (self.progress_bar and self.trainer.is_global_zero)
-        records = self.engine.run(pending)
+        done, quiet = len(share) - len(pending), not (self.progress_bar and self.trainer.is_global_zero)
+        progress = tracking.Progress(self.trainer.loggers, sum(item.id in self.store for item in self.inputs))
         for record in tqdm(
-            records, "Attacking", len(share), initial=len(share) - len(pending), unit="input", disable=quiet
+            self.engine.run(pending), "Attacking", len(share), initial=done, unit="input", disable=quiet
         ):
             self.store.write(record)
+            progress.log(record)
 
     def on_predict_end(self) -> None:
-        self.trainer.strategy.barrier()
+        self._wait_for_all()
+
+    def _wait_for_all(self) -> None:
+        if self.trainer.world_size > 1:
+            torch.distributed.barrier(self.patient_group)

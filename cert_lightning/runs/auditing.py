@@ -2,37 +2,47 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import nullcontext
+from dataclasses import asdict
 from typing import Any
 
 import pytorch_lightning as pl
 
-from cert_lightning.data import ImageData
-from cert_lightning.errors import UsageError
+from cert_lightning.data import Data
+from cert_lightning.errors import UsageError, require
 from cert_lightning.query.engine import target_identity
 from cert_lightning.query.episode import Input
+from cert_lightning.runs import tracking
 from cert_lightning.runs.audit import Audit
 from cert_lightning.runs.folder import RunFolder
 from cert_lightning.runs.records import RecordStore
+from cert_lightning.runs.stored import outlines
+from cert_lightning.runs.summary import write_results
 from cert_lightning.streams import digest
 
 
-def attack(trainer: pl.Trainer, audit: Audit, data: ImageData, folder: RunFolder) -> None:
+def attack(trainer: pl.Trainer, audit: Audit, data: Data, folder: RunFolder) -> None:
     store = RecordStore(folder.path)
     audit.prepare(data, store, seed=int(folder.config["seed_everything"]))
-    with folder.claim(**_contents(audit, data)) if trainer.is_global_zero else nullcontext():
+    if not trainer.is_global_zero:
         trainer.predict(audit, return_predictions=False)
-        missing = [item.id for item in audit.inputs if item.id not in store]
-        if missing and trainer.is_global_zero:
-            raise UsageError(f"{len(missing)} inputs have no record in {folder.path}: all processes must share it")
+        return
+    with folder.claim(**_contents(audit, data)), tracking.tracked(trainer.loggers, folder):
+        trainer.predict(audit, return_predictions=False)
+        records = list(outlines(folder.path))
+        missing = len(audit.inputs) - len(records)
+        require(not missing, f"{missing} inputs have no record in {folder.path}: all processes must share it")
+        tracking.log_results(trainer.loggers, folder.path, records, write_results(folder.path, records))
 
 
-def _contents(audit: Audit, data: ImageData) -> dict[str, Any]:
+def _contents(audit: Audit, data: Data) -> dict[str, Any]:
     names, architecture = data.class_names(), getattr(audit.target, "architecture", None)
     names_fit = names and getattr(architecture, "classes", len(names)) == len(names)
     return {
         "model": target_identity(audit.target, audit.defenses),
         "surrogate": audit.attack.surrogate_identity(),
+        "denoiser": audit.attack.sampler_identity(),
+        "detectors' networks": [each.helper.identity for each in audit.detectors if hasattr(each, "helper")] or None,
+        "calibration": audit.calibration and asdict(audit.calibration),
         "data": _fingerprint(audit.inputs),
         "ids": [item.id for item in audit.inputs],
         "classes": names if names_fit else None,
@@ -44,7 +54,7 @@ def _fingerprint(inputs: Sequence[Input]) -> str:
     state = hashlib.sha256()
     for item in inputs:
         try:
-            content = digest(item.read())
+            content = digest(item.read(), *([item.enrolment()] if item.enrolment else []))
         except UsageError:  # its record will say why
             content = "unreadable"
         state.update(ascii((item.id, item.label, item.target, content)).encode())

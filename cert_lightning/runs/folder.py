@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 import yaml
 
-from cert_lightning.errors import UsageError, first_line, require
+from cert_lightning.errors import FolderInUseError, UsageError, first_line, require
 from cert_lightning.files import check_format, write_atomically
 
 FORMAT = 1
@@ -35,7 +35,7 @@ class RunFolder:
         try:
             lock = filelock.FileLock(self.path / ".lock", blocking=False).acquire()
         except filelock.Timeout:
-            raise UsageError(f"another run is using {self.path}") from None
+            raise FolderInUseError(f"another run is using {self.path}") from None
         with lock:
             current = {"format": FORMAT, "settings": self.settings, **contents}
             if has_results(self.path):
@@ -53,7 +53,10 @@ class RunFolder:
 
 
 def has_results(folder: Path) -> bool:
-    return any(next(folder.glob(pattern), None) for pattern in ("records/[!.]*", "*.ckpt", "model.safetensors"))
+    return any(
+        next(folder.glob(pattern), None)
+        for pattern in ("records/[!.]*", "*.ckpt", "model.safetensors", "tradeoff.json")
+    )
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -1,55 +1,80 @@
-"""summary.json: what a run's records add up to."""
+"""summary.json and results.csv: what a run's records add up to."""
 
+import csv
+import io
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from cert_lightning.files import write_atomically
-from cert_lightning.query.record import Record
-from cert_lightning.runs.metrics import CertifiedRateByDistance, RecordMetric, attack_metrics
-from cert_lightning.runs.records import read_records, write_table
+from cert_lightning.query.record import COLUMNS, Record
+from cert_lightning.runs import measures
+from cert_lightning.runs.measures import MEASURES, Measure
 
 FORMAT = 1
-LOCAL: dict[str, Any] = {"sync_on_compute": False}  # the stored records are already every process's
 
 
 def summarise(records: Sequence[Record]) -> dict[str, Any]:
-    details = {name: _compute(metric, records) for name, metric in attack_metrics(**LOCAL).items()}
-    curve = _compute(CertifiedRateByDistance(**LOCAL), records)
+    chosen = MEASURES | measures.detection_measures(None)
+    details = {name: _compute(measure, records) for name, measure in chosen.items()}
+    details["quiet_rate"] = _compute(measures.QUIET_RATE, records if details["snr"]["count"] else [])
+    curve = measures.curve(measures.CERTIFIED_RATE_BY_DISTANCE.values(records))
     return {
         "format": FORMAT,
         "inputs": len(records),
         "statuses": dict(Counter(record.status for record in records)),
         **{name: detail["value"] for name, detail in details.items()},
+        "false_positive_rate": _compute(measures.FALSE_POSITIVE_RATE, records)["value"],
         "total_queries": sum(record.queries for record in records),
         "total_overhead": sum(record.overhead for record in records),
         "expected_false_certificates": math.fsum(record.alpha or 0 for record in records),
         "surrogate": next((record.surrogate for record in records), None),
         "warnings": _warnings(records, details["clean_accuracy"]["high"]),
         "details": details,
-        "certified_rate_by_distance": curve,
+        "detectors": _detectors(records),
+        "certified_rate_by_distance": {name: values.tolist() for name, values in curve.items()},
     }
 
 
-def write_results(folder: Path) -> dict[str, Any]:
-    """Write results.csv and summary.json from the folder's records, and return the summary."""
-    records = list(read_records(folder, whole=False))
+def write_results(folder: Path, records: Sequence[Record]) -> dict[str, Any]:
+    """Write results.csv and summary.json, and return the summary."""
     summary = summarise(records)
-    write_table(records, folder / "results.csv")
+    write_atomically(folder / "results.csv", csv_text([COLUMNS, *(record.row().values() for record in records)]))
     write_atomically(folder / "summary.json", json.dumps(summary, indent=1, allow_nan=False))
     return summary
 
 
-def _compute(metric: RecordMetric, records: Sequence[Record]) -> dict[str, Any]:
-    metric.update(records)
-    results = metric.compute()
-    if isinstance(metric, CertifiedRateByDistance):
-        return {name: value.flatten().tolist() for name, value in results.items()}
-    plain = {name: None if value.isnan() else value.item() for name, value in results.items()}
-    return plain | {"count": int(results["count"])}
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    return table.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def _detectors(records: Sequence[Record]) -> dict[str, Any]:
+    return {
+        name: {
+            "threshold": found.threshold if found.threshold is None or math.isfinite(found.threshold) else None,
+            "false_positive_rate": plain(measures.proportion(found.false_positives, found.benign)),
+            **{key: _compute(measure, records) for key, measure in measures.detection_measures(name).items()},
+        }
+        for name, found in next((record.detections for record in records), {}).items()
+    }
+
+
+def _compute(measure: Measure, records: Sequence[Record]) -> dict[str, Any]:
+    return plain(measure.summarise(measure.values(records)))
+
+
+def plain(results: dict[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in results.items()}
 
 
 def _warnings(records: Sequence[Record], accuracy_at_most: float | None) -> list[str]:

@@ -6,6 +6,16 @@ from cert_lightning.training.denoiser import Denoiser
 from cert_lightning.training.diffusion import Diffusion
 from cert_lightning.training.noise_detector import NoiseDetector
 from cert_lightning.training.similarity import SimilarityEncoder
+from cert_lightning.training.speaker import SpeakerEmbedder
 from cert_lightning.training.trades import Trades
 
-__all__ = ["Classifier", "Denoiser", "Diffusion", "Learner", "NoiseDetector", "SimilarityEncoder", "Trades"]
+__all__ = [
+    "Classifier",
+    "Denoiser",
+    "Diffusion",
+    "Learner",
+    "NoiseDetector",
+    "SimilarityEncoder",
+    "SpeakerEmbedder",
+    "Trades",
+]

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchmetrics import MeanMetric
 
 from cert_lightning.certify.noise import Noise
-from cert_lightning.data.batches import Batch, Photos
+from cert_lightning.data.base import Batch
 from cert_lightning.errors import UsageError, require
 from cert_lightning.models import Architecture, Network, load
 from cert_lightning.models.weights import HEADER_KEY, header, save_network
@@ -51,10 +51,10 @@ class Learner(pl.LightningModule, ABC):
         self.means = torch.nn.ModuleDict()
 
     @abstractmethod
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor: ...
+    def loss(self, inputs: Tensor, labels: Tensor, /) -> Tensor: ...
 
     @abstractmethod
-    def measure(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def measure(self, inputs: Tensor, labels: Tensor, /) -> dict[str, Tensor]:
         """For each metric, the values whose mean over a whole split is reported."""
 
     def export(self, folder: Path) -> None:
@@ -72,7 +72,7 @@ class Learner(pl.LightningModule, ABC):
         self._check_labels(self.trainer.test_dataloaders)
 
     def _check_labels(self, loader: Any) -> None:
-        if self.predicts_labels and isinstance(loader.dataset, Photos):
+        if self.predicts_labels and hasattr(loader.dataset, "labels"):
             highest, classes = int(loader.dataset.labels.max()), self.network.architecture.classes
             require(highest < classes, f"the data has a class {highest}, but model.architecture.classes is {classes}")
 

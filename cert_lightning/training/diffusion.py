@@ -9,6 +9,7 @@ from pytorch_lightning.callbacks import Callback, EMAWeightAveraging
 from torch import Tensor
 
 from cert_lightning.errors import require
+from cert_lightning.models.denoisers import TIMESTEPS, linear_schedule, timestep_for
 from cert_lightning.training.base import Learner
 
 
@@ -25,21 +26,19 @@ class Diffusion(Learner):
     mode = "min"
     signal: Tensor  # the share of variance that is still the image's, at each timestep
 
-    def __init__(self, timesteps: int = 1000, average_decay: float = 0.995, sigma: float = 0.25, **kwargs: Any) -> None:
-        from diffusers import DDPMScheduler
-
+    def __init__(
+        self, timesteps: int = TIMESTEPS, average_decay: float = 0.995, sigma: float = 0.25, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         spec = self.network.architecture
         require(
             spec.name.startswith("ddpm") and {*spec.mean, *spec.std} == {0.5},
             "a diffusion model needs a ddpmN architecture with mean and std [0.5], the scale of diffusers",
         )
-        self.schedule = DDPMScheduler(timesteps, beta_schedule="linear")
+        self.schedule = linear_schedule(timesteps)
         self.register_buffer("signal", self.schedule.alphas_cumprod, persistent=False)
         self.average_decay = average_decay
-        noise_ratio = ((1 - self.signal) / self.signal).sqrt()
-        self.measured_step = int((noise_ratio < 2 * sigma).sum())  # sigma doubles on the scale [-1, 1]
-        require(self.measured_step < timesteps, f"{timesteps} timesteps never reach sigma {sigma}")
+        self.measured_step = timestep_for(self.schedule, sigma)
 
     def configure_callbacks(self) -> Callback:
         return EMAWeightAveraging(decay=self.average_decay)

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier, level_of_try
@@ -11,10 +12,11 @@ from cert_lightning.attacks.certifiable.paper import PaperSearch
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
 from cert_lightning.certify.certificate import Certificate
+from cert_lightning.certify.denoising import DiffusionDenoiser
 from cert_lightning.certify.noise import Gaussian, Noise
 from cert_lightning.errors import require
+from cert_lightning.models.identity import Model
 from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
-from cert_lightning.query.target import Model
 
 DEFAULT_NOISE = Gaussian(0.025)
 SEARCHES: dict[str, type[Search]] = {"guided": GuidedSearch, "paper": PaperSearch}
@@ -31,6 +33,7 @@ class Certifiable(Attack):
         surrogate: A model of the attacker's own that guides the search, or its name.
         epsilon: A certificate counts as a success only if its centre is this near, in l2.
         share_alpha: Divide alpha among the inputs, so that it covers all certificates together.
+        denoiser: Denoises every sample, and is part of the certificate. A name gives its one-step form.
     """
 
     certifies = True
@@ -44,6 +47,7 @@ class Certifiable(Attack):
         surrogate: str | Model | None = None,
         epsilon: float | None = None,
         share_alpha: bool = False,
+        denoiser: DiffusionDenoiser | str | None = None,
     ) -> None:
         require(0 < p < 1, f"p must lie strictly between 0 and 1, not {p}")
         require(0 < alpha < 1, f"alpha must lie strictly between 0 and 1, not {alpha}")
@@ -57,6 +61,7 @@ class Certifiable(Attack):
         self.noise = noise or DEFAULT_NOISE
         self.search = SEARCHES[search]() if isinstance(search, str) else search
         self.surrogate = self.search.choose_surrogate(None if surrogate is None else Surrogate(surrogate))
+        self.denoiser = DiffusionDenoiser(denoiser) if isinstance(denoiser, str) else denoiser
 
     def check(self, budget: int, run_size: int) -> None:
         alpha = self._alpha(run_size)
@@ -70,12 +75,22 @@ class Certifiable(Attack):
     def check_input(self, example: Tensor) -> None:
         if self.surrogate:
             self.surrogate.check(example)
+        if self.denoiser:
+            self.denoiser.helper.check(example)
+
+    def to(self, device: torch.device) -> None:
+        for helper in (self.surrogate, self.denoiser and self.denoiser.helper):
+            if helper:
+                helper.to(device)
 
     def surrogate_identity(self) -> dict[str, Any] | None:
         return self.surrogate.identity if self.surrogate else None
 
+    def sampler_identity(self) -> dict[str, Any] | None:
+        return self.denoiser.fields() if self.denoiser else None
+
     def run(self, problem: Problem) -> Steps[Outcome]:
-        certifier = Certifier(problem, self.noise, self.p, self._alpha(problem.run_size))
+        certifier = Certifier(problem, self.noise, self.p, self._alpha(problem.run_size), self.denoiser)
         certificate = yield from self.search.run(certifier, self.surrogate)
         if certificate is None:
             return Outcome(certifier.alpha, certifier.rpqs)

@@ -1,8 +1,11 @@
 """The only issuer of certificates."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from cert_lightning.certify.certificate import Certificate, Evidence
+from cert_lightning.certify.denoising import DiffusionDenoiser
 from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import Sampler, chunk_rows
 from cert_lightning.certify.sequential import SequentialTest, typical_samples
@@ -17,8 +20,11 @@ def level_of_try(alpha: float, attempt: int) -> float:
 class Certifier:
     """Tests centres for one input, on samples that nothing else has seen."""
 
-    def __init__(self, problem: Problem, noise: Noise, p: float, alpha: float) -> None:
+    def __init__(
+        self, problem: Problem, noise: Noise, p: float, alpha: float, denoiser: DiffusionDenoiser | None = None
+    ) -> None:
         self.problem, self.noise, self.p, self.alpha = problem, noise, p, alpha
+        self.sampler = Sampler(problem.clean, noise, problem.domain, denoiser)  # the searches draw with it too
         self.generator = problem.stream("certifier")
         self.tries = 0
         self.rpqs = 0  # centres at which the searches and the certifier queried
@@ -34,7 +40,7 @@ class Certifier:
         problem = self.problem
         self.tries += 1
         self.rpqs += 1
-        sampler = Sampler(center.clone(), self.noise, problem.domain)
+        sampler = replace(self.sampler, center=center.clone())
         test = self.last_test = SequentialTest(self.p, level_of_try(self.alpha, self.tries), expected)
         limit = min(limit, problem.remaining())
         while not test.passed:
@@ -60,4 +66,6 @@ class Certifier:
             lower_bound=bound,
             evidence=Evidence(self.tries, test.level, test.successes, test.samples, bound),
             target=problem.target,
+            denoiser=sampler.denoiser,
+            enrolment=problem.enrolment,
         )

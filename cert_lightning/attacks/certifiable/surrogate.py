@@ -1,7 +1,7 @@
 """A model of the attacker's own, whose gradients cost no query."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -11,21 +11,22 @@ from cert_lightning.certify.goal import Goal
 from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.errors import UsageError, first_line
 from cert_lightning.models import Network, load
+from cert_lightning.models.helper import Helper
+from cert_lightning.models.identity import Model
 from cert_lightning.models.loading import resolve
-from cert_lightning.query.target import Model, device_of, exact_inference, identify
+from cert_lightning.query.target import exact_inference
 
 GRADIENT_ROWS = 32
 
 
-class Surrogate:
+class Surrogate(Helper):
     """Any differentiable classifier or feature extractor. One of our networks gets images at its own size."""
 
     def __init__(self, source: str | Model) -> None:
-        model = resolve(source) if isinstance(source, str) else source
-        self.identity: dict[str, Any] = identify(model)
-        self.device = device_of(model)
-        self.size = model.architecture.size if isinstance(model, Network) else None
-        self.model: Model = model.for_inference() if isinstance(model, Network) else model
+        super().__init__(resolve(source) if isinstance(source, str) else source)
+        is_ours = isinstance(self.original, Network)
+        self.owned = is_ours and isinstance(source, str)
+        self.size = self.original.architecture.size if is_ours else None
 
     @classmethod
     def middle_features(cls, source: str) -> Self:
@@ -33,7 +34,7 @@ class Surrogate:
         network = load(source).to(memory_format=torch.channels_last)
         network.body.layer3 = network.body.layer4 = network.body.global_pool = network.body.fc = torch.nn.Identity()
         surrogate = cls(network)
-        surrogate.size = None
+        surrogate.size, surrogate.owned = None, True
         return surrogate
 
     def check(self, example: Tensor) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cert_lightning.attacks.certifiable.guided.equalizer import Equalizer
 from cert_lightning.attacks.certifiable.guided.scout import Scout
 from cert_lightning.attacks.certifiable.guided.textures import Textures
 from cert_lightning.streams import numpy_stream
@@ -17,7 +18,10 @@ class Arms:
     """
 
     def __init__(self, scout: Scout) -> None:
-        self.textures = Textures(scout.clean.shape, scout.generator)
+        is_speech = scout.problem.enrolment is not None
+        self.textures = (
+            Equalizer(scout.clean, scout.generator) if is_speech else Textures(scout.clean.shape, scout.generator)
+        )
         self.bands = len(self.textures.dimensions)
         self.examples = dict(enumerate(scout.problem.examples, self.bands))
         self.preferences = np.log([1 / self.bands] * self.bands + [1 / len(self.examples) for _ in self.examples])

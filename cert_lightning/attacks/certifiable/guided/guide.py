@@ -31,8 +31,10 @@ class Guide:
         goal, examples = scout.goal, scout.problem.examples
         self.anchor = surrogate(scout.clean[None])[0]
         classes = len(self.anchor)
-        self.classifies = classes > max(goal.label, goal.target or 0, 1) and (
-            int((self.anchor > self.anchor[goal.label]).sum()) < min(classes / 2, 10)
+        self.classifies = (
+            scout.problem.enrolment is None
+            and classes > max(goal.label, goal.target or 0, 1)
+            and (int((self.anchor > self.anchor[goal.label]).sum()) < min(classes / 2, 10))
         )
         self.attractor = surrogate(examples[0][None])[0] if examples else None
         self.total = torch.zeros_like(scout.clean)

@@ -36,7 +36,7 @@ class Scout:
     def labels(self, centers: Tensor) -> Steps[Tensor]:
         """One query around each centre."""
         self.certifier.rpqs += 1
-        return (yield self.domain.quantize(self.noise.sample(centers.shape, self.generator).add_(centers)))
+        return (yield self.certifier.sampler.around(centers, self.generator))
 
     def contest(self, centers: Tensor, repeats: int) -> Steps[tuple[Tensor, NDArray[np.bool_]]]:
         """Each centre's first label, and whether it met the goal `repeats` times running."""

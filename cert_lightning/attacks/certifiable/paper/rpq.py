@@ -1,14 +1,14 @@
 """The paper's randomized parallel query (Algorithm 1)."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.certify import bounds
-from cert_lightning.certify.sampler import Sampler, chunk_rows
+from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.query.attack import Steps
 
 KEPT_CHUNKS = 4  # of failed samples, which bounds the memory
@@ -45,7 +45,7 @@ class ParallelQuery:
         """With `decide_only` it stops once the rest cannot change whether it passes: same decision, fewer queries."""
         certifier, goal = self.certifier, self.problem.goal
         certifier.rpqs += 1
-        sampler = Sampler(center, certifier.noise, self.problem.domain)
+        sampler = replace(certifier.sampler, center=center)
         successes, seen, failures = 0, 0, center.new_empty(0, *center.shape)
         while rows := self._next_rows(successes, seen, decide_only):
             samples = sampler.draw(min(rows, chunk_rows(center)), self.generator)

@@ -1,0 +1,68 @@
+"""What all image data modules share: the model's resolution, and the validation split."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, ClassVar
+
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from cert_lightning.data.base import Batch, Data, Example, shuffled
+from cert_lightning.data.batches import Photos
+from cert_lightning.domains import Domain, Images
+from cert_lightning.errors import UsageError, require
+
+
+class ImageData(Data):
+    """A source of images.
+
+    Args:
+        size: Side to which images are brought for a model that does not state one.
+    """
+
+    dataset: ClassVar[type[Photos]] = Photos
+    domain: Images
+
+    def __init__(self, size: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require(size is None or size > 0, f"data.size must be at least 1, not {size}")
+        self.domain = Images(size)
+
+    def serve(self, domain: Domain) -> None:
+        super().serve(domain)
+        assert isinstance(domain, Images)
+        size = self.domain.size
+        require(size in (None, domain.size), f"data.size is {size}, but the model takes {domain.size}")
+        self.domain = domain
+
+    def starting_points(self, example: Example, target: int | None, count: int) -> list[Tensor]:
+        """The first readable test images of the target class, whichever are chosen."""
+        images: list[Tensor] = []
+        for other in self.test_examples if target is not None else []:
+            if other.label == target:
+                with suppress(UsageError):
+                    images.append(self.domain.read(other.source))
+            if len(images) == count:
+                break
+        return images
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return self._images(self._training_split[0], train=True)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self._images(self._training_split[1])
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self._images(self.chosen())
+
+    @cached_property
+    def _training_split(self) -> tuple[list[Example], list[Example]]:
+        # No seed here: a model that starts from another's weights must hold out the same images.
+        examples = shuffled(self.examples(train=True), "validation")
+        held_out = max(1, round(self.validation * len(examples)))
+        return self._sample(examples[held_out:]), self._sample(examples[:held_out])
+
+    def _images(self, examples: list[Example], train: bool = False) -> DataLoader[Batch]:
+        require(examples, f"{self.root} has too few images to train on")
+        require(all(example.label is not None for example in examples), "fit and test need labelled images")
+        return self._loader(self.dataset(examples, self.domain, augment=train), self.batch_size, train)

@@ -1,0 +1,102 @@
+"""Randomized smoothing (Cohen, Rosenfeld and Kolter, 2019)."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from scipy.special import bdtr, ndtri
+from torch import Generator, Tensor
+
+from cert_lightning.certify import bounds
+from cert_lightning.certify.goal import NO_ANSWER
+from cert_lightning.certify.noise import Gaussian
+from cert_lightning.certify.sampler import chunk_rows, chunks
+from cert_lightning.domains import domain_of
+from cert_lightning.errors import require
+from cert_lightning.models import Verifier
+from cert_lightning.models.identity import Model
+from cert_lightning.query.batch_size import BatchSize
+from cert_lightning.query.guards import Ask, Defense
+from cert_lightning.query.ledger import Ledger
+from cert_lightning.query.oracle import Oracle
+from cert_lightning.query.scheduler import Job, Scheduler
+from cert_lightning.query.target import Target, exact_inference, labels_of
+from cert_lightning.streams import stream
+
+
+@dataclass
+class Smoothed(Defense):
+    """Answers with the majority over noisy copies, and abstains unless its lead is significant.
+
+    A model that returns scores gives the shares of the vote as scores.
+
+    Args:
+        sigma: The noise's standard deviation. The model should be trained under it.
+        votes: Copies for each prediction. Together they are one query.
+        alpha: The chance that a prediction is not the true majority, and that a radius is too large.
+        radius_samples: Further copies of each clean input, which certify its radius. With 0 there is none.
+    """
+
+    random = True
+    abstains = True
+
+    sigma: float = 0.25
+    votes: int = 100
+    alpha: float = 0.001
+    radius_samples: int = field(default=1000, repr=False)  # it changes no answer
+
+    def __post_init__(self) -> None:
+        self.sigma = float(self.sigma)
+        self.noise = Gaussian(self.sigma)
+        require(0 < self.alpha < 1, f"alpha must lie strictly between 0 and 1, not {self.alpha}")
+        require(2.0 ** (1 - self.votes) <= self.alpha, f"with {self.votes} votes every answer would be an abstention")
+        require(self.radius_samples >= 0, f"radius_samples cannot be {self.radius_samples}")
+
+    def certify(self, model: Model, inputs: Tensor, seed: int = 0) -> list[tuple[int, float | None]]:
+        """Each input's prediction, which is -1 for an abstention, and its certified l2 radius if it has one."""
+
+        def job(index: int) -> Job[tuple[int, int, float | None]]:
+            example = inputs[index].detach().to("cpu", torch.float32)
+            (domain := domain_of(example)).check(example)
+            oracle = Oracle(Ledger(budget=0), domain, partial(stream, seed, index), [self])
+            label = int(labels_of((yield from oracle.consult(example[None]))))
+            return index, label, None if label == NO_ANSWER else (yield from oracle.certified_radius(example, label))
+
+        require(not isinstance(model, Verifier), "a verifier's radii come from cl.evaluate, as certified_radius")
+        with exact_inference(model):
+            results = sorted(Scheduler[Any](Target(model), BatchSize()).run(map(job, range(len(inputs)))))
+        return [(label, radius) for _, label, radius in results]
+
+    def answer(self, inputs: Tensor, generator: Generator, ask: Ask) -> Job[Tensor]:
+        answers = []
+        for part in inputs.split(max(1, chunk_rows(inputs[0]) // self.votes)):
+            labels, classes = yield from self._vote(part, self.votes, generator, ask)
+            answers.append(self._predict(labels, classes))
+        return torch.cat(answers)
+
+    def radius(self, example: Tensor, label: int, generator: Generator, ask: Ask) -> Job[float | None]:
+        """`label` was chosen on other copies than these."""
+        if not self.radius_samples:
+            return None
+        labels, _ = yield from self._vote(example[None], self.radius_samples, generator, ask)
+        share = bounds.lower_bound(int((labels == label).sum()), self.radius_samples, self.alpha)
+        return self.sigma * float(ndtri(share)) if share > 0.5 else None
+
+    def _vote(self, inputs: Tensor, count: int, generator: Generator, ask: Ask) -> Job[tuple[Tensor, int | None]]:
+        """The labels of each input's copies, and the number of classes if the model shows it."""
+        labels = []
+        for copies in chunks(count, inputs):
+            outputs = yield from ask(self.noise.sample((copies, *inputs.shape), generator).add_(inputs).flatten(0, 1))
+            labels.append(labels_of(outputs).view(copies, -1))
+        return torch.cat(labels).T, outputs.shape[1] if outputs.ndim == 2 else None
+
+    def _predict(self, labels: Tensor, classes: int | None) -> Tensor:
+        counts = F.one_hot(labels - NO_ANSWER, 1 + (classes or max(2, int(labels.max()) + 1))).sum(1)
+        top, winners = counts.topk(2)
+        two_sided = 2 * torch.from_numpy(bdtr(top[:, 1].numpy(), top.sum(1).numpy(), 0.5))
+        winner = (winners[:, 0] + NO_ANSWER).masked_fill_(two_sided > self.alpha, NO_ANSWER)
+        if classes is None:
+            return winner
+        return (counts[:, 1:] / self.votes).masked_fill_(winner[:, None] == NO_ANSWER, torch.nan)

@@ -1,0 +1,58 @@
+"""Feature Squeezing (Xu, Evans and Qi, 2018)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cert_lightning.detectors.base import Scorer, Scoring
+from cert_lightning.errors import require
+from cert_lightning.query.benign import Benign
+
+
+@dataclass(eq=False)
+class FeatureSqueezing(Scoring):
+    """Flags a query if a squeezer moves the model's probabilities by more than `threshold`, in l1.
+
+    The squeezers are fewer bits, a 2 x 2 median, and non-local means. The model's scores are taken as logits.
+
+    Args:
+        bits: For each channel.
+        search: The side of the window in which non-local means looks for similar 3 x 3 patches.
+        strength: How much it smooths, on the scale of 0 to 255.
+    """
+
+    usual_threshold = 1.41
+    model_rows = 4
+
+    bits: int = 5
+    search: int = 13
+    strength: float = 2.0
+
+    def equip(self, model: Callable[[Tensor], Tensor], benign: Benign) -> Benign:
+        self.model = model
+        return benign
+
+    def scorer(self) -> Scorer:
+        return self._score
+
+    def squeezed(self, images: Tensor) -> list[Tensor]:
+        from skimage.restoration import denoise_nl_means
+
+        levels = 2**self.bits - 1
+        squares = F.pad(images, [1, 0, 1, 0], mode="replicate").unfold(2, 2, 1).unfold(3, 2, 1)
+        means = [
+            denoise_nl_means(image, 3, self.search // 2, self.strength / 255, channel_axis=0).reshape(image.shape)
+            for image in images.numpy()
+        ]
+        median = squares.flatten(4).kthvalue(3).values
+        return [(images * levels).round() / levels, median, torch.from_numpy(np.stack(means))]
+
+    def _score(self, images: Tensor) -> Tensor:
+        outputs = self.model(torch.cat([images, *self.squeezed(images)]))
+        require(outputs.ndim == 2, "FeatureSqueezing needs a model that returns scores")
+        probabilities = outputs.softmax(1).view(self.model_rows, len(images), -1)
+        return (probabilities[1:] - probabilities[0]).abs().sum(2).amax(0)

@@ -1,0 +1,35 @@
+"""Keeps what the report's pictures of one input need."""
+
+import torch
+from torch import Tensor
+
+from cert_lightning.certify.goal import Goal
+from cert_lightning.query.record import Record
+from cert_lightning.query.target import labels_of
+
+SNAPSHOTS = 5
+SPACING = 2  # each snapshot comes after this many times the queries of the last
+TOP_CLASSES = 10
+
+
+class Illustrator:
+    def __init__(self, record: Record, goal: Goal) -> None:
+        self.record, self.goal = record, goal
+
+    def observe(self, queries: Tensor, labels: Tensor, spent: int) -> None:
+        """Keep the first query that met the goal, and the latest few."""
+        record, counts = self.record, self.record.progress_queries
+        if (counts and spent < SPACING * counts[-1]) or not len(rows := self.goal.met(labels).nonzero()):
+            return
+        snapshots = [] if record.progress is None else list(record.progress)
+        if len(counts) == SNAPSHOTS:
+            del snapshots[1], counts[1]
+        record.progress = torch.stack([*snapshots, queries[int(rows[-1])]])
+        counts.append(spent - len(queries) + int(rows[-1]) + 1)
+
+    def keep_samples(self, outputs: list[Tensor]) -> None:
+        if outputs and outputs[0].ndim == 2:
+            scores = torch.cat(outputs)
+            self.record.sample_successes = self.goal.met(labels_of(scores))
+            scores = scores.nan_to_num(0, 0, 0)
+            self.record.sample_scores = scores[:, scores.mean(0).argsort(descending=True)[:TOP_CLASSES]]

@@ -1,0 +1,72 @@
+"""What some runs found, in plain words."""
+
+from statistics import median
+
+from cert_lightning.report.runs import Run
+from cert_lightning.report.tables import number, percent
+
+MOST_NAMED = 4
+
+
+def findings(runs: dict[str, Run]) -> list[str]:
+    started = {name: run for name, run in runs.items() if run.attacked}
+    certifying = {name: run for name, run in started.items() if run.certifies}
+    others = {name: run for name, run in started.items() if not run.certifies}
+    sentences = [_accuracy([run for run in runs.values() if run.finished] or list(runs.values()))]
+    for group, several in ((certifying, "certifiable runs"), (others, "standard attacks")):
+        if len(group) > MOST_NAMED:
+            sentences.append(_overall(group, several))
+        else:
+            sentences += [_one(name if len(runs) > 1 else "The attack", run) for name, run in group.items()]
+    detectors = dict.fromkeys(name for run in started.values() for name in run.summary["detectors"])
+    return sentences + [_detection(name, list(started.values())) for name in detectors]
+
+
+def _accuracy(runs: list[Run]) -> str:
+    known = [run.summary["clean_accuracy"] for run in runs if run.summary["clean_accuracy"] is not None]
+    if not known:
+        return "No input with a label was answered, so there is no clean accuracy."
+    span = " to ".join(dict.fromkeys([percent(min(known)), percent(max(known))]))
+    return f"The model is right on {span} of the clean inputs."
+
+
+def _one(name: str, run: Run) -> str:
+    summary, share = run.summary, f"{len(run.successes)} of {len(run.attacked)} inputs"
+    cost = f"with {number(summary['queries'])} queries an input"
+    if not run.successes:
+        return f"{name} succeeded on {share}, {cost}."
+    loudness = (
+        "" if summary["snr"] is None else f" Its examples have a signal-to-noise ratio of {summary['snr']:.0f} dB."
+    )
+    if not run.certifies:
+        return (
+            f"{name} succeeded on {share}, at a mean l2 distance of {number(summary['l2_distance'])}, {cost}.{loudness}"
+        )
+    return (
+        f"{name} proved for {share} that at least {100 * run.settings['model.attack.p']:g}% of the samples around a "
+        f"centre fool the model, at a mean l2 distance of {number(summary['center_distance'])}, {cost}.{loudness}"
+    )
+
+
+def _overall(runs: dict[str, Run], several: str) -> str:
+    rates = [run.summary["success_rate"] for run in runs.values()]
+    span = " to ".join(dict.fromkeys([percent(min(rates)), percent(max(rates))]))
+    best = min(runs, key=lambda name: (-runs[name].summary["success_rate"], runs[name].summary["queries"]))
+    return (
+        f"The {len(runs)} {several} succeeded on {span} of the inputs, with a median of {percent(median(rates))}. "
+        f"The cheapest of the best is {best}, with {number(runs[best].summary['queries'])} queries an input."
+    )
+
+
+def _detection(name: str, runs: list[Run]) -> str:
+    watched, counts = [run for run in runs if name in run.summary["detectors"]], []
+    for certifies, kind in ((True, "certifiable"), (False, "standard")):
+        found = [record.detections[name] for run in watched if run.certifies == certifies for record in run.attacked]
+        if found:
+            counts.append(f"{sum(each.flagged > 0 for each in found):,} of {len(found):,} {kind} attacks")
+    benign = max(
+        (run.summary["detectors"][name]["false_positive_rate"] for run in watched), key=lambda each: each["value"] or 0
+    )
+    return (
+        f"{name} flagged {' and '.join(counts)}, and {percent(benign['value'])} of {benign['count']:,} benign inputs."
+    )

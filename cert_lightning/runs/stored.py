@@ -1,0 +1,33 @@
+"""Reading a run folder's records, with or without torch."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cert_lightning import tensor_files
+from cert_lightning.errors import require
+from cert_lightning.files import safe_name
+from cert_lightning.query.record import Detection, Record
+from cert_lightning.runs.folder import read_manifest
+
+
+def path_of(folder: Path, kind: str, input_id: str) -> Path:
+    return folder / kind / f"{safe_name(input_id)}.safetensors"
+
+
+def finished_ids(folder: Path) -> list[str]:
+    manifest = read_manifest(folder)
+    require("ids" in manifest, f"{folder} is not an attack's run folder")
+    return [input_id for input_id in manifest["ids"] if path_of(folder, "records", input_id).exists()]
+
+
+def read_record(folder: Path, input_id: str, tensors: str | None = None) -> Record:
+    """`tensors` is pt for torch's or np for NumPy's arrays. By default they are left on disk."""
+    with tensor_files.read(path_of(folder, "records", input_id), "record", tensors or "np") as (fields, file):
+        fields["trace"] = [tuple(point) for point in fields["trace"]]
+        fields["detections"] = {name: Detection(**found) for name, found in fields.get("detections", {}).items()}
+        return Record(**fields, **{name: file.get_tensor(name) for name in file.keys() if tensors})  # noqa: SIM118
+
+
+def outlines(folder: Path) -> Iterator[Record]:
+    """The finished records in input order, without their tensors and certificates."""
+    return (read_record(folder, input_id) for input_id in finished_ids(folder))

@@ -1,0 +1,3 @@
+# All six watch one attack, each at its usual threshold.
+model:
+  detectors: [Blacklight, PIHA, StatefulDetection, NearestNeighbor, FeatureSqueezing, NoiseDetector]

@@ -1,0 +1,2 @@
+model:
+  detectors: [Blacklight]

@@ -1,0 +1,2 @@
+model:
+  defenses: [{class_path: RandPost, init_args: {sigma: 0.2}}]

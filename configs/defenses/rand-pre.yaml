@@ -1,0 +1,2 @@
+model:
+  defenses: [{class_path: RandPre, init_args: {sigma: 0.02}}]

@@ -3,6 +3,7 @@
 import importlib
 import sys
 
+from cert_lightning.cli.help import BRIEF, brief_help
 from cert_lightning.errors import UsageError
 
 COMMANDS = {
@@ -29,6 +30,10 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise UsageError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
+        if command in BRIEF and {"-h", "--help"} & set(rest):
+            print(brief_help(command, COMMANDS[command][1]))
+            return 0
+        rest = ["--help" if argument == "--help-all" else argument for argument in rest]
         module = importlib.import_module(f"cert_lightning.cli.{COMMANDS[command][0]}")
         return getattr(module, command)(rest) or 0
     except (UsageError, OSError) as error:

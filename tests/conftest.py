@@ -43,7 +43,7 @@ def hub_stand_ins(monkeypatch):
             torch.manual_seed(0)
             return Network(Architecture(name, **settings))
 
-    monkeypatch.setattr(loading, "_pretrained_timm", lambda name: network("resnet8", classes=1000, size=64))
+    monkeypatch.setattr(loading, "_pretrained_timm", lambda name: network("timm/test_resnet", classes=1000, size=64))
     monkeypatch.setattr(loading, "_pretrained_ddpm", lambda: network("ddpm8", mean=(0.5,), std=(0.5,)))
     monkeypatch.setattr(loading, "_pretrained_speaker_encoder", lambda name: network("ecapa16"))
 

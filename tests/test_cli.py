@@ -11,6 +11,8 @@ import yaml
 from support import ROOT, make_photos, own_photos, png, random_pixels, rows
 
 import cert_lightning as cl
+from cert_lightning.__main__ import COMMANDS, main
+from cert_lightning.cli.help import BRIEF
 from cert_lightning.models import Network
 from cert_lightning.models.weights import save_network
 
@@ -196,6 +198,19 @@ def test_a_mistake_gives_one_line_and_the_folder_stays_usable(cli, tmp_path, fla
     cli(*command)
 
 
-def test_help_does_not_import_torch():
-    check = "import sys, cert_lightning.__main__ as cli; cli.main(['--help']); sys.exit('torch' in sys.modules)"
-    assert "verify" in subprocess.check_output([sys.executable, "-c", check], text=True)
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_does_not_import_torch(command):
+    check = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules))"
+    check += "; import cert_lightning.__main__ as cli; cli.main()"
+    printed = subprocess.check_output([sys.executable, "-c", check, *command.split(), "--help"], text=True)
+    assert printed.startswith(f"usage: cert-lightning {command}")
+    assert printed.endswith("False\n")
+
+
+@pytest.mark.parametrize("command", BRIEF)
+def test_the_short_help_names_only_real_flags(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help-all"])
+    full = capsys.readouterr().out
+    for flag in (text.split()[0] for text in BRIEF[command] if text.startswith("--")):
+        assert flag in full or flag in ("--data.root", "--data.limit", "--model.attack.p")  # these belong to a subclass

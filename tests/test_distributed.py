@@ -59,7 +59,7 @@ def test_a_stopped_run_resumes_with_another_number_of_processes(cli, tmp_path, s
             assert time.monotonic() < deadline, "a process outlived the run"
             time.sleep(0.05)
     finished = {path: path.stat().st_mtime_ns for path in records.glob("[!.]*")}
-    assert len(finished) < 101
+    assert len(finished) < 50  # so no process went on to finish its share
     cli("report", tmp_path / "run")
     assert "Unfinished" in (tmp_path / "run" / "report.html").read_text()
     assert start(*command, *second).wait(200) == 0

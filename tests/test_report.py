@@ -16,6 +16,7 @@ from support import ROOT, make_photos
 
 import cert_lightning as cl
 from cert_lightning.__main__ import main
+from cert_lightning.certify.noise import FAMILIES
 from cert_lightning.report.figures import density
 from cert_lightning.report.paper import printed_figures
 from cert_lightning.report.runs import Run
@@ -112,8 +113,7 @@ def test_a_run_of_format_1_is_reported_without_torch(tmp_path):
 
 @pytest.mark.parametrize(
     "noise",
-    [*(getattr(cl.noise, name)(0.3) for name in ("Gaussian", "Laplace", "Cauchy", "HyperbolicSecant"))]
-    + [cl.noise.GeneralizedNormal(0.3, 3)],
+    [family(0.3, *[3] * (name == "GeneralizedNormal")) for name, family in FAMILIES.items()],
     ids=repr,
 )
 def test_the_plotted_density_is_the_sampled_one(noise):

@@ -53,6 +53,7 @@ def test_a_grid_is_listed_run_on_the_same_inputs_and_resumed(cli, sweep, tmp_pat
 def test_it_goes_on_past_a_cell_that_fails_needs_a_file_or_is_in_use(cli, sweep, tmp_path):
     attacks = {"typo": {"model.bugdet": 3}, "absent": {"model.target": "runs/none.ckpt"}, "busy": None, "../..": None}
     command = sweep(grid={"attack": attacks}, needs={"runs/none.ckpt": "fit --config mine.yaml"})
+    assert "no cell has any results" in cli(*command, "--cells", 1, status=2)
     with filelock.FileLock(tmp_path / "out" / "cells" / "busy" / ".lock"):
         printed = cli(*command, status=1)
     for expected in ("bugdet", "cert-lightning fit --config mine.yaml", "Another process", "2 of 4 cells failed"):
@@ -91,18 +92,21 @@ def covering(cells):
 
 @pytest.mark.parametrize("name", PAPER)
 def test_each_of_the_papers_sweeps_runs_with_the_small_overlay(
-    cli, tiny_data, tmp_path, monkeypatch, hub_stand_ins, name
+    cli, real_data, tmp_path, monkeypatch, hub_stand_ins, name
 ):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CERT_LIGHTNING_DATA", str(real_data))
     configs = [f"configs/paper/{name}", "configs/paper/small.yaml"]
     cells = Sweep(configs).cells
     numbers = covering(cells)
     if name not in ("blacklight.yaml", "localization.yaml") and len(numbers) > 6:  # those two cover every attack
         numbers = numbers[:2] + numbers[-2:]
-    flags = ["--data.root", tiny_data, "--data.limit", 1, "--model.benign", 40, "--model.budget", 1200]
-    if name == "squeezing.yaml":  # calibrating takes more images than there are
-        flags += ["--model.detectors", "[FeatureSqueezing]"]
-    cli("sweep", "--config", configs[0], "--config", configs[1], *flags, "--cells", *numbers)
+    speech = [number for number in numbers if "LibriSpeech" in cells[number - 1].title]
+    command = ["sweep", "--config", configs[0], "--config", configs[1], "--data.limit", 1, "--model.benign", 40]
+    cli(*command, "--model.budget", 1200, "--cells", *(number for number in numbers if number not in speech))
+    if speech:
+        quick = ["--model.attack.search.samples", 150, "--model.attack.search.ascent_steps", 1, "--data.seconds", 0.5]
+        cli(*command, *quick, "--model.budget", 500, "--cells", *speech)
     statuses = [row["status"] for cell in tmp_path.glob("runs/*/cells/*") for row in rows(cell)]
     assert len(statuses) == len(numbers) > 0
     assert "error" not in statuses

@@ -18,7 +18,9 @@ def accelerated(model: Model) -> Model:
         return model
     if not any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
         return model
-    return _folded(copy.deepcopy(model).eval().requires_grad_(False)).to(memory_format=torch.channels_last)
+    with suppress(Exception):  # there may be no room for a copy, or no way to make one
+        return _folded(copy.deepcopy(model).eval().requires_grad_(False)).to(memory_format=torch.channels_last)
+    return model
 
 
 def _is_stateless(layer: nn.Module) -> bool:

@@ -94,6 +94,6 @@ def _same_target(certificate: Certificate, model: Model, defenses: Sequence[Defe
     settings = (identity.keys() | certificate.target.keys()) - {"name", "weights"}
     if any(identity.get(key) != certificate.target.get(key) for key in settings):
         return False
-    if identity["weights"] is None or certificate.target.get("weights") is None:
+    if None in (identity["weights"], certificate.target.get("weights")) or "weights=None" in str(identity["defenses"]):
         return None
     return identity == certificate.target

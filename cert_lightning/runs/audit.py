@@ -117,8 +117,7 @@ class Audit(pl.LightningModule):
 
     def on_predict_start(self) -> None:
         require(self.trainer.precision == "32-true", "a model is attacked in float32: remove trainer.precision")
-        # Lightning's handler only sets a flag that predict never reads. Records are atomic, so dying is safe.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, self._stop)  # Lightning's handler only sets a flag that predict never reads
         if self.trainer.world_size > 1:
             self.patient_group: Any = torch.distributed.new_group(backend="gloo", timeout=LONGEST_WAIT)
         self.engine = Engine(
@@ -156,6 +155,13 @@ class Audit(pl.LightningModule):
 
     def on_predict_end(self) -> None:
         self._wait_for_all()
+
+    def _stop(self, number: int, _: object) -> None:
+        """End the processes that this one started, and then itself. Records are atomic, so that is safe."""
+        if launcher := self.trainer.strategy.launcher:
+            launcher.kill(number)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
 
     def _wait_for_all(self) -> None:
         if self.trainer.world_size > 1:

@@ -1,0 +1,44 @@
+"""Clocks for the speed benchmarks."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def best_throughput(model: nn.Module, example: Tensor) -> float:
+    """Rows a second at the best batch size, each size run for a second on a ready batch."""
+    rates = []
+    with torch.inference_mode():
+        for size in (4, 8, 16) if example.numel() > 10_000 else (16, 32, 64):
+            batch, calls = example.expand(size, *example.shape).clone(), 0
+            model(batch)
+            start = time.perf_counter()
+            while time.perf_counter() - start < 1:
+                model(batch)
+                calls += 1
+            rates.append(calls * size / (time.perf_counter() - start))
+    return max(rates)
+
+
+def run_command(*arguments: object) -> tuple[float, float]:
+    """The seconds from start to exit, and the peak memory in MB."""
+    command, start = [sys.executable, "-m", "cert_lightning", *map(str, arguments)], time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss / 1024

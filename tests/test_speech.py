@@ -43,6 +43,12 @@ def test_a_long_clip_is_refused_before_it_is_decoded(tmp_path):
         cl.Audio().read(tmp_path / "long.flac")
 
 
+def test_a_float_file_far_beyond_full_scale_is_refused_and_not_clipped(tmp_path):
+    soundfile.write(tmp_path / "a.wav", voice(0) * 32768, 16_000, "FLOAT")
+    with pytest.raises(cl.UsageError, match="full scale"):
+        cl.Audio().read(tmp_path / "a.wav")
+
+
 def test_the_equal_error_rate_agrees_with_scikit_learn():
     same = torch.arange(2000) < 500
     cosines = 0.15 * torch.randn(2000, generator=torch.Generator().manual_seed(0)) + 0.3 * same

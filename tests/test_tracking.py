@@ -97,6 +97,15 @@ def test_a_fit_logs_its_metrics_and_checkpoints(cli, tiny_data, tmp_path):
     assert {entry.path for entry in artifact.manifest.contents} == {"best.ckpt", "last.ckpt", "model.safetensors"}
 
 
+def test_a_client_that_cannot_start_gives_one_line_before_any_query(cli, tmp_path, monkeypatch):
+    def refuse(**_):
+        raise wandb.errors.UsageError("No API key configured")
+
+    monkeypatch.setattr(wandb, "init", refuse)
+    assert "cannot start W&B" in cli(*own_photos(tmp_path, target="support:brightness_scores"), *WANDB, status=2)
+    assert not (tmp_path / "run" / "probe.safetensors").exists()
+
+
 def test_the_csv_and_tensorboard_loggers_get_the_metrics(cli, tmp_path):
     kinds = ("CSVLogger", "TensorBoardLogger")
     loggers = [{"class_path": kind, "init_args": {"save_dir": str(tmp_path / kind)}} for kind in kinds]

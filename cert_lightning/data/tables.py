@@ -10,6 +10,8 @@ from cert_lightning.errors import UsageError, require
 def read_table(table: Path, columns: list[str]) -> list[list[str]]:
     """The named columns, of which the last is the label and the others are paths."""
     text = read_text(table)
+    longest = max(map(len, text.splitlines()), default=0)
+    require(longest < csv.field_size_limit(), f"{table} has a line of {longest:,} characters: it is no table of paths")
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())

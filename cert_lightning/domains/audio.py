@@ -53,6 +53,8 @@ class Audio(Domain):
             cause = error.strerror if isinstance(error, OSError) else error.error_string
             raise UsageError(f"cannot read {name} as audio: {cause}") from error
         require(len(signal), f"{name} is empty")
+        peak = abs(signal).max()
+        require(peak <= 2, f"{name} reaches {peak:.3g}, where full scale is 1: divide its values by their full scale")
         if rate != SAMPLE_RATE:
             from scipy.signal import resample_poly
 

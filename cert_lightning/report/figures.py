@@ -110,7 +110,7 @@ def sample_maps(records: dict[str, Record]) -> Chart:
             axes = figure.add_subplot(rows, min(2, len(records)), index, xticks=[], yticks=[])
             across, up = embedding.fit_transform(scores).T
             axes.scatter(across, up, 8, np.where(fooled, "C3", "C0"))
-            axes.set_title(f"{name[-34:]}\nproven {record.lower_bound:.0%}, measured {fooled.mean():.0%}", fontsize=8)
+            axes.set_title(f"{name[:40]}\nproven {record.lower_bound:.0%}, measured {fooled.mean():.0%}", fontsize=8)
     return chart
 
 

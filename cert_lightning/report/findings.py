@@ -52,9 +52,13 @@ def _overall(runs: dict[str, Run], several: str) -> str:
     rates = [run.summary["success_rate"] for run in runs.values()]
     span = " to ".join(dict.fromkeys([percent(min(rates)), percent(max(rates))]))
     best = min(runs, key=lambda name: (-runs[name].summary["success_rate"], runs[name].summary["queries"]))
+    nearest = min(runs, key=lambda name: (-runs[name].summary["success_rate"], runs[name].summary["l2_distance"] or 0))
+    summary = f"The {len(runs)} {several} succeeded on {span} of the inputs, with a median of {percent(median(rates))}."
+    if not max(rates):
+        return summary
     return (
-        f"The {len(runs)} {several} succeeded on {span} of the inputs, with a median of {percent(median(rates))}. "
-        f"The cheapest of the best is {best}, with {number(runs[best].summary['queries'])} queries an input."
+        f"{summary} Of the most successful, {best} is the cheapest, with {number(runs[best].summary['queries'])} "
+        f"queries an input, and {nearest} the nearest, at {number(runs[nearest].summary['l2_distance'])}."
     )
 
 

@@ -46,13 +46,13 @@ class Gallery:
         return {name: _search(record) for name, record in islice(searched, SEARCHES)}
 
     def sampled(self) -> dict[str, Record]:
-        """Records with enough different scores for a t-SNE map."""
-        usable = (
+        """Records with enough different scores for a t-SNE map, first those with samples on both sides."""
+        usable = [
             (name, record)
             for name, _, record in self.shown
             if record.sample_scores is not None and len(np.unique(record.sample_scores, axis=0)) > PERPLEXITY
-        )
-        return dict(islice(usable, MAPS))
+        ]
+        return dict(sorted(usable, key=lambda pair: pair[1].success_frequency in (0, 1))[:MAPS])
 
 
 def _example(run: Run, record: Record) -> list[Picture]:

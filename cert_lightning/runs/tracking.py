@@ -9,6 +9,7 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
+from cert_lightning.errors import UsageError, first_line
 from cert_lightning.files import safe_name, write_atomically
 from cert_lightning.media import SAMPLE_RATE
 from cert_lightning.query.record import Record
@@ -31,7 +32,10 @@ def wandb_id(folder: Path) -> str:
 @contextmanager
 def tracked(loggers: Sequence[Logger], folder: RunFolder) -> Iterator[None]:
     """Log the settings, and close every logger at the end."""
-    failed = True
+    try:
+        runs, failed = _wandb_runs(loggers), True
+    except Exception as error:  # no account, no network or no such project
+        raise UsageError(f"cannot start W&B: {first_line(error)}") from error
     try:
         for logger in loggers:
             logger.log_hyperparams(folder.settings)
@@ -40,7 +44,7 @@ def tracked(loggers: Sequence[Logger], folder: RunFolder) -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.finalize("failed" if failed else "success")
-        for run in _wandb_runs(loggers):
+        for run in runs:
             run.finish(exit_code=int(failed))
 
 

@@ -39,3 +39,4 @@ grid:
           init_args: {localization: sssp, growth: 0.001, ascent_step_size: 0.0005}
       default on 300: {model.attack.surrogate: null, model.budget: 300}
       default: {model.attack.surrogate: null}
+      default with the X-vector: {model.budget: 1500}

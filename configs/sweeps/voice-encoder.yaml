@@ -38,5 +38,12 @@ grid:
           class_path: PaperSearch
           init_args: {localization: sssp, growth: 0.001, ascent_step_size: 0.0005}
       default on 300: {model.attack.surrogate: null, model.budget: 300}
-      default: {model.attack.surrogate: null}
-      default with the X-vector: {model.budget: 1500}
+      default: {model.attack.surrogate: null, model.budget: 2400}
+      default with the X-vector: {model.budget: 1000}
+  - setting:
+      impostor: {data.pairs: different}
+      RAND-Pre: {model.defenses: [{class_path: RandPre, init_args: {sigma: 0.002}}]}
+      RAND-Post: configs/defenses/rand-post.yaml
+    search:
+      default: {model.attack.p: 0.1, model.attack.noise.sigma: 0.0003, model.attack.surrogate: null, model.budget: 600}
+      HopSkipJump: {model.attack: HopSkipJump, model.budget: 600}

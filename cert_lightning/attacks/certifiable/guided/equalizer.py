@@ -1,4 +1,4 @@
-"""Random directions for speech that turn the clip's own frequency bands up and down.
+"""Random directions for speech that turn the clip's own sound up and down, band by band and moment by moment.
 
 A speaker model hears magnitudes. Noise meets the clip at random phases and barely changes them, where the clip's
 own sound changes them in proportion.
@@ -15,36 +15,43 @@ from cert_lightning.attacks.vectors import TINY, units
 from cert_lightning.media import SAMPLE_RATE
 
 FILTERS = 48  # equally wide on the mel scale
-GROUPS = 4  # of neighbouring filters, each with arms of its own
 CELL = 1024  # samples that share a gain
 MEL_BEND = 700  # hertz
+SHARE_OF_RAYS = 0.25  # at first. The rest are noise.
+FOCUS = 0.35  # how strongly probes keep to where the direction is
 
 
 class Equalizer(Textures):
-    """After the noise bands come three for each group: steady gains, changing gains, and changing equal amounts."""
+    """All probes are of the clip's own sound. For rays it competes with the bands of noise, as the last few."""
 
     def __init__(self, clip: Tensor, generator: Generator) -> None:
         super().__init__(clip.shape, generator)
-        padded = F.pad(clip, (0, -len(clip) % CELL))
+        padded = _cells(clip).flatten()
         mels = torch.log1p(torch.fft.rfftfreq(len(padded), MEL_BEND / SAMPLE_RATE))
         masks = (mels * (FILTERS / mels[-1])).long().clamp_(max=FILTERS - 1) == torch.arange(FILTERS)[:, None]
         filtered = torch.fft.irfft(torch.fft.rfft(padded) * masks, len(padded))
-        self.parts = filtered.view(FILTERS, -1, CELL).transpose(0, 1).contiguous()
-        sizes = self.parts.norm(dim=2).clamp_(min=TINY**0.5)
-        by_filter = 1 / sizes.norm(dim=0).expand_as(sizes)
-        groups = torch.arange(FILTERS) * GROUPS // FILTERS == torch.arange(GROUPS)[:, None, None]
-        self.weights = torch.cat([groups * weight for weight in (by_filter, by_filter, 1 / sizes)])
+        self.parts = F.normalize(filtered.view(FILTERS, -1, CELL).transpose(0, 1).contiguous(), dim=2)
         self.noise_bands = len(self.dimensions)
-        cells = np.repeat([1, len(sizes), len(sizes)], GROUPS)
-        self.dimensions = np.r_[self.dimensions, cells * FILTERS // GROUPS]
+        own_bands = round(self.noise_bands * SHARE_OF_RAYS / (1 - SHARE_OF_RAYS))
+        self.dimensions = np.r_[self.dimensions, [FILTERS * len(self.parts)] * own_bands]
 
     def draw(self, bands: NDArray[np.intp], near: Tensor | None = None) -> Tensor:
-        noisy, own = bands[bands < self.noise_bands], torch.from_numpy(bands[bands >= self.noise_bands])
-        found = [super().draw(noisy, near)] if len(noisy) else []
-        if len(own):
-            own = own - self.noise_bands
-            gains = torch.randn(len(own), *self.weights.shape[1:], generator=self.generator)
-            gains = torch.where((own < GROUPS)[:, None, None], gains[:, :1], gains) * self.weights[own]
-            sounds = gains.transpose(0, 1).bmm(self.parts).transpose(0, 1).flatten(1)
-            found.append(units(sounds[:, : self.shape[0]].contiguous()))
-        return torch.cat(found)
+        if near is not None:
+            return self._sounds(len(bands), self._focus(near))
+        noisy = bands[bands < self.noise_bands]
+        noises = [super().draw(noisy)] if len(noisy) else []
+        return torch.cat([*noises, self._sounds(len(bands) - len(noisy), 1.0)])
+
+    def _sounds(self, count: int, weights: Tensor | float) -> Tensor:
+        gains = torch.randn(count, *self.parts.shape[:2], generator=self.generator).mul_(weights)
+        sounds = gains.transpose(0, 1).bmm(self.parts).transpose(0, 1).flatten(1)[:, : self.shape[0]].contiguous()
+        return units(sounds) if count else sounds
+
+    def _focus(self, direction: Tensor) -> Tensor:
+        energy = (self.parts @ _cells(direction)[:, :, None]).square_().permute(2, 0, 1)
+        smooth = F.avg_pool2d(energy, (3, 5), 1, (1, 2), count_include_pad=False)[0]
+        return (smooth / max(float(smooth.mean()), TINY) + 0.1) ** FOCUS
+
+
+def _cells(signal: Tensor) -> Tensor:
+    return F.pad(signal, (0, -len(signal) % CELL)).view(-1, CELL)

@@ -1,9 +1,11 @@
 """Smoothing, denoising, and every guard with every kind of attack."""
 
+import json
+
 import pytest
 import torch
 from scipy.stats import binomtest
-from support import Halfspace, grey, make_photos, rows
+from support import ROOT, Halfspace, grey, make_photos, own_photos, rows
 
 import cert_lightning as cl
 from cert_lightning.data import CIFAR10
@@ -162,3 +164,37 @@ def test_an_attack_at_a_lower_resolution_is_enlarged_inside_the_target(cli, tmp_
     path = tmp_path / "r/certificates/a.png.safetensors"
     assert "This is the model" in cli("verify", path, "--config", tmp_path / "r/config.yaml", "-n", 50)
     assert "takes images of shape" in cli("verify", path, "--target", "cifar10-resnet20", status=2)
+
+
+@pytest.mark.parametrize("overlay", sorted(path.name for path in (ROOT / "configs" / "defenses").glob("*.yaml")))
+def test_each_overlay_works_through_the_command(cli, real_data, tmp_path, overlay):
+    flags = ["--data.ids", "[1]", "--model.budget", 10, "--model.benign", 20, "--model.attack", "Square"]
+    cli(
+        "attack",
+        "--config",
+        "configs/attack/cifar10.yaml",
+        "--config",
+        f"configs/defenses/{overlay}",
+        *flags,
+        "--run_dir",
+        tmp_path,
+    )
+    (row,) = rows(tmp_path)
+    assert row["status"] in ("success", "failed")
+    assert bool(row["certified_radius"]) == (overlay == "smoothed.yaml")
+    assert bool(row["false_positive_rate"]) == (overlay in ("blacklight.yaml", "all-detectors.yaml"))
+
+
+def test_a_diffusion_defense_is_set_in_yaml_and_verified_from_the_config(cli, tmp_path):
+    denoiser = {
+        "class_path": "DiffusionDenoiser",
+        "init_args": {"source": save_ddpm(tmp_path / "d.safetensors"), "sigma": 0.02},
+    }
+    cli(
+        *own_photos(tmp_path, 1),
+        "--model.defenses",
+        json.dumps([{"class_path": "Denoised", "init_args": {"denoiser": denoiser}}]),
+    )
+    path = tmp_path / "run" / "certificates" / "0.png.safetensors"
+    assert "steps=one, sigma=0.02" in cl.Certificate.load(path).target["defenses"][0]
+    assert "NOT the model" not in cli("verify", path, "--config", tmp_path / "run" / "config.yaml", "-n", 100)

@@ -13,6 +13,7 @@ from torch import nn
 
 import cert_lightning as cl
 from cert_lightning.query import target
+from cert_lightning.runs.records import RecordStore
 
 
 def truncate(path):
@@ -133,3 +134,9 @@ def test_a_faster_copy_that_disagrees_is_not_used(monkeypatch):
     model = Halfspace()
     (record,) = cl.evaluate(model, *grey(1), budget=50)
     assert model.rows == record.queries + record.overhead - 1
+
+
+def test_a_record_that_went_missing_is_noticed(cli, tmp_path, monkeypatch):
+    write = RecordStore.write
+    monkeypatch.setattr(RecordStore, "write", lambda store, record: record.id == "1.png" or write(store, record))
+    assert "1 inputs have no record" in cli(*own_photos(tmp_path), status=2)

@@ -71,7 +71,7 @@ def _attack(results: Results) -> Chart | None:
         for axes, label in ((runs, "Attacks flagged, %"), (queries, "Queries flagged, %"), (distances, "l2 distance")):
             logarithmic(axes.xaxis)
             axes.set(xlabel="sigma", ylabel=label)
-            axes.set_xticks(sigmas)
+            axes.set_xticks(sigmas, [f"{sigma:g}" for sigma in sigmas], rotation=45)
     return chart
 
 

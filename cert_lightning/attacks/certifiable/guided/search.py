@@ -58,7 +58,7 @@ def _try_the_input(scout: Scout) -> Steps[Certificate | None]:
 
 def _find_ray(scout: Scout, arms: Arms, surrogate: Surrogate | None, reserve: int, safety: int) -> Steps[Ray | None]:
     """Race and descend until `reserve` is left. A descent that strays starts again, more warily and unguided."""
-    targeted, start = scout.goal.target is not None, None
+    targeted, start = scout.goal.target is not None or bool(scout.problem.examples), None  # an impostor has examples
     # Long probes tend to fool a model, so the centre can start inside the winning ray. But they leave a
     # target class, and they cost successes where nearly all are needed.
     boldness, share = (0.75, 0.95) if targeted or scout.p > 0.5 else (1.0, 0.62)

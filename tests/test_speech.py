@@ -34,7 +34,8 @@ def test_other_rates_channels_and_depths_are_converted(tmp_path, name, rate, cha
     read = cl.Audio().read(tmp_path / name)
     assert (read.shape, read.dtype) == ((16_000,), torch.float32)
     assert read[100:-100].numpy() == pytest.approx(tone(16_000)[100:-100], abs=2e-3)
-    assert len(cl.Audio(seconds=0.25).read(tmp_path / name)) == 4000
+    for position, part in [(0, read[:4000]), (1, read[-4000:])]:
+        torch.testing.assert_close(cl.Audio(seconds=0.25).read(tmp_path / name, position)[100:-100], part[100:-100])
 
 
 def test_a_long_clip_is_refused_before_it_is_decoded(tmp_path):

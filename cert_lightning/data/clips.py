@@ -45,7 +45,7 @@ class Crops(Clips):
         return crops + levels * torch.randn_like(crops), self.labels[indices] * len(SPEEDS) + speeds
 
     def _crop(self, index: int, speed: float) -> Tensor:
-        clip, length = self.domain.read(self.examples[index].source), round(speed * CROP)
-        clip = clip.repeat(-(-length // len(clip)))
-        start = int(torch.randint(len(clip) - length + 1, ()))
-        return F.interpolate(clip[None, None, start : start + length], CROP, mode="linear")[0, 0]
+        """Only the stretch is decoded. A clip that is too short is looped."""
+        length = round(speed * CROP)
+        clip = Audio(length / SAMPLE_RATE).read(self.examples[index].source, position=float(torch.rand(())))
+        return F.interpolate(clip.repeat(1, 1, -(-length // len(clip)))[..., :length], CROP, mode="linear")[0, 0]

@@ -43,16 +43,21 @@ class FeatureSqueezing(Scoring):
         from skimage.restoration import denoise_nl_means
 
         levels = 2**self.bits - 1
-        squares = F.pad(images, [1, 0, 1, 0], mode="replicate").unfold(2, 2, 1).unfold(3, 2, 1)
         means = [
             denoise_nl_means(image, 3, self.search // 2, self.strength / 255, channel_axis=0).reshape(image.shape)
             for image in images.numpy()
         ]
-        median = squares.flatten(4).kthvalue(3).values
-        return [(images * levels).round() / levels, median, torch.from_numpy(np.stack(means))]
+        return [(images * levels).round() / levels, _median(images), torch.from_numpy(np.stack(means))]
 
     def _score(self, images: Tensor) -> Tensor:
         outputs = self.model(torch.cat([images, *self.squeezed(images)]))
         require(outputs.ndim == 2, "FeatureSqueezing needs a model that returns scores")
         probabilities = outputs.softmax(1).view(self.model_rows, len(images), -1)
         return (probabilities[1:] - probabilities[0]).abs().sum(2).amax(0)
+
+
+def _median(images: Tensor) -> Tensor:
+    """The second largest of each pixel and those above and to its left."""
+    padded = F.pad(images, [1, 0, 1, 0], mode="replicate")
+    high, low = (pick(padded[..., 1:], padded[..., :-1]) for pick in (torch.maximum, torch.minimum))
+    return high[:, :, 1:].minimum(high[:, :, :-1]).maximum(low[:, :, 1:].maximum(low[:, :, :-1]))

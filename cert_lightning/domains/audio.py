@@ -37,8 +37,8 @@ class Audio(Domain):
     def encode(self, example: Tensor) -> bytes:
         return wav(example.numpy(force=True))
 
-    def read(self, source: str | Path) -> Tensor:
-        """A file as one channel at 16 kHz."""
+    def read(self, source: str | Path, position: float = 0) -> Tensor:
+        """A file as one channel at 16 kHz. `position` moves its `seconds` from the start, at 0, to the end, at 1."""
         name = Path(source).name
         try:
             with Path(source).open("rb") as handle, soundfile.SoundFile(handle) as file:
@@ -48,6 +48,7 @@ class Audio(Domain):
                     frames <= MAX_SECONDS * rate,
                     f"{name} lasts {frames / rate:.0f} s, past the limit of {MAX_SECONDS} s: set data.seconds",
                 )
+                file.seek(int(position * (file.frames - frames)))
                 signal = file.read(frames, "float32", always_2d=True).mean(1)
         except (OSError, soundfile.LibsndfileError) as error:
             cause = error.strerror if isinstance(error, OSError) else error.error_string

@@ -18,9 +18,10 @@ class Arms:
     """
 
     def __init__(self, scout: Scout) -> None:
-        is_speech = scout.problem.enrolment is not None
         self.textures = (
-            Equalizer(scout.clean, scout.generator) if is_speech else Textures(scout.clean.shape, scout.generator)
+            Textures(scout.clean.shape, scout.generator)
+            if scout.problem.enrolment is None
+            else Equalizer(scout.clean, scout.generator, impostor=bool(scout.problem.examples))
         )
         self.bands = len(self.textures.dimensions)
         self.examples = dict(enumerate(scout.problem.examples, self.bands))

@@ -19,18 +19,18 @@ CELL = 1024  # samples that share a gain
 MEL_BEND = 700  # hertz
 SHARE_OF_RAYS = 0.25  # at first. The rest are noise.
 FOCUS = 0.35  # how strongly probes keep to where the direction is
+STALE = 0.5  # the cosine with the direction that was split, below which it is split again
 
 
 class Equalizer(Textures):
-    """All probes are of the clip's own sound. For rays it competes with the bands of noise, as the last few."""
+    """All probes are of the clip's own sound. For rays it competes with the bands of noise, as the last few.
 
-    def __init__(self, clip: Tensor, generator: Generator) -> None:
+    An impostor's ray is the way to another voice, of which little is needed. Its probes vary the parts of that way.
+    """
+
+    def __init__(self, clip: Tensor, generator: Generator, impostor: bool) -> None:
         super().__init__(clip.shape, generator)
-        padded = _cells(clip).flatten()
-        mels = torch.log1p(torch.fft.rfftfreq(len(padded), MEL_BEND / SAMPLE_RATE))
-        masks = (mels * (FILTERS / mels[-1])).long().clamp_(max=FILTERS - 1) == torch.arange(FILTERS)[:, None]
-        filtered = torch.fft.irfft(torch.fft.rfft(padded) * masks, len(padded))
-        self.parts = F.normalize(filtered.view(FILTERS, -1, CELL).transpose(0, 1).contiguous(), dim=2)
+        self.parts, self.impostor, self.way = _split(clip), impostor, torch.zeros_like(clip)
         self.noise_bands = len(self.dimensions)
         own_bands = round(self.noise_bands * SHARE_OF_RAYS / (1 - SHARE_OF_RAYS))
         self.dimensions = np.r_[self.dimensions, [FILTERS * len(self.parts)] * own_bands]
@@ -48,9 +48,22 @@ class Equalizer(Textures):
         return units(sounds) if count else sounds
 
     def _focus(self, direction: Tensor) -> Tensor:
-        energy = (self.parts @ _cells(direction)[:, :, None]).square_().permute(2, 0, 1)
-        smooth = F.avg_pool2d(energy, (3, 5), 1, (1, 2), count_include_pad=False)[0]
+        if self.impostor and direction @ self.way < STALE:
+            self.parts, self.way = _split(direction), direction.clone()
+        amounts = (self.parts @ _cells(direction)[:, :, None])[:, :, 0]
+        if self.impostor:
+            return amounts
+        smooth = F.avg_pool2d(amounts.square()[None], (3, 5), 1, (1, 2), count_include_pad=False)[0]
         return (smooth / max(float(smooth.mean()), TINY) + 0.1) ** FOCUS
+
+
+def _split(signal: Tensor) -> Tensor:
+    """For each cell and filter, what the signal holds there, at unit length."""
+    padded = _cells(signal).flatten()
+    mels = torch.log1p(torch.fft.rfftfreq(len(padded), MEL_BEND / SAMPLE_RATE))
+    masks = (mels * (FILTERS / mels[-1])).long().clamp_(max=FILTERS - 1) == torch.arange(FILTERS)[:, None]
+    filtered = torch.fft.irfft(torch.fft.rfft(padded) * masks, len(padded))
+    return F.normalize(filtered.view(FILTERS, -1, CELL).transpose(0, 1).contiguous(), dim=2)
 
 
 def _cells(signal: Tensor) -> Tensor:

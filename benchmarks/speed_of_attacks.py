@@ -153,7 +153,7 @@ def detectors() -> None:
         batches = queries.clamp(0, 1).split(16)
         detector.watch(None)(batches[0][:1])
         watcher = detector.watch(None)
-        return f"{1000 * seconds(lambda: list(map(watcher, batches))) / len(queries):.2g}"
+        return f"{1000 * seconds(lambda: list(map(watcher, batches))) / len(queries):.3g}"
 
     print_row("Detector", "5,000 stored", "50,000 stored", "224 pixels, none stored", "False positives, 50,000 images")
     for name in DETECTORS:

@@ -53,7 +53,9 @@ def test_a_huge_or_broken_image_is_refused(tmp_path):
 
 
 def test_the_seeded_sample_grows_with_the_limit(tiny_data):
-    few, more, other = (labels_of(CIFAR10(tiny_data, limit, seed=seed)) for limit, seed in [(4, 0), (8, 0), (4, 1)])
+    few, more, other = (
+        labels_of(CIFAR10(tiny_data, limit=limit, seed=seed)) for limit, seed in [(4, 0), (8, 0), (4, 1)]
+    )
     assert few.keys() < more.keys()
     assert few != other
     assert labels_of(CIFAR100(tiny_data, ids=[11, 2])) == {"11": 11, "2": 2}

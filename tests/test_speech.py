@@ -135,7 +135,12 @@ def test_each_input_is_judged_against_its_own_enrolment_and_nothing_is_padded():
 
 @pytest.mark.parametrize("name", ["NES", "SignHunter", "SimBA", "HopSkipJump", "Boundary", "RayS", "SignOpt", "CGBA"])
 def test_standard_attacks_and_random_defenses_work_on_speech(name):
-    attack = getattr(cl.attacks, name)(epsilon={"NES": 0.2, "SignHunter": 0.2, "SimBA": 30}.get(name))
+    settings = {
+        "NES": {"epsilon": 0.5, "step": 0.1},
+        "SignHunter": {"epsilon": 0.2},
+        "SimBA": {"epsilon": 30, "step": 1},
+    }
+    attack = getattr(cl.attacks, name)(**settings.get(name, {}))
     defenses = [cl.defenses.RandPre(0.001), cl.defenses.RandPost(0.01)]
     verifier = cl.Verifier(spectrum, clip(0, 1, seconds=0.25), 0.97)
     (record,) = cl.evaluate(verifier, [clip(0, seconds=0.25)], [1], attack=attack, defenses=defenses, budget=400)
@@ -214,8 +219,9 @@ def test_a_speechbrain_folder_gives_its_embeddings_and_its_yaml_is_not_run(tmp_p
     assert not (tmp_path / "ran").exists()
 
 
-def test_speechbrain_does_not_turn_on_tf32():
+def test_speechbrain_leaves_tf32_off_and_no_module_that_raises_when_inspected():
     check = "import torch, cert_lightning as cl; cl.load('librispeech-xvector-small')"
+    check += "; import sys; [hasattr(module, 'x') for module in list(sys.modules.values())]"
     check += "; print(torch.get_float32_matmul_precision())"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "highest"
 

@@ -17,14 +17,15 @@ class ImageData(Data):
     """A source of images.
 
     Args:
+        root: The folder that holds the data. By default $CERT_LIGHTNING_DATA, or else ./data.
         size: Side to which images are brought for a model that does not state one.
     """
 
     dataset: ClassVar[type[Photos]] = Photos
     domain: Images
 
-    def __init__(self, size: int | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, root: str | None = None, *, size: int | None = None, **kwargs: Any) -> None:
+        super().__init__(root, **kwargs)
         require(size is None or size > 0, f"data.size must be at least 1, not {size}")
         self.domain = Images(size)
 

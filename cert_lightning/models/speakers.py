@@ -1,6 +1,7 @@
 """SpeechBrain's speaker encoders, built in Python. A folder's hyperparams.yaml is code, and is never read."""
 
 import os
+import sys
 
 from torch import Tensor, nn
 
@@ -20,7 +21,7 @@ class SpeakerEncoder(nn.Module):
 
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
-        os.environ["SB_DISABLE_QUIRKS"] = "allow_tf32"  # or its import turns on TF32 for the whole process
+        _import_speechbrain()
         from speechbrain.lobes.features import Fbank
         from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
         from speechbrain.lobes.models.Xvector import Xvector
@@ -39,6 +40,17 @@ class SpeakerEncoder(nn.Module):
         features = self.features(clips)
         embeddings: Tensor = self.embedding(features - features.mean(1, keepdim=True))
         return embeddings.flatten(1)
+
+
+def _import_speechbrain() -> None:
+    """Without what it does to the whole process: it turns on TF32, and lists modules that raise when inspected."""
+    if "speechbrain" in sys.modules:
+        return
+    os.environ["SB_DISABLE_QUIRKS"] = "allow_tf32"
+    from speechbrain.utils.importutils import LazyModule
+
+    for name in [name for name, module in sys.modules.items() if isinstance(module, LazyModule)]:
+        del sys.modules[name]
 
 
 def architecture_name(state: dict[str, Tensor]) -> str | None:

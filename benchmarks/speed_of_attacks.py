@@ -84,9 +84,19 @@ def speech(count: int) -> Setting:
     return Setting("Voice encoder", cl.Verifier(VoiceEncoder(), threshold=0.714), clips, [1] * count, flags, enrolments)
 
 
-def searches() -> None:
+def images() -> None:
+    searches((small(50), 0.025, 200), (large(2), 0.025, 6))
+
+
+def clips() -> None:
+    """The command takes the same clips, since their lengths set the bare model's speed."""
+    searches((speech(8), 0.0003, 8))
+
+
+def searches(*cases: tuple[Setting, float, int]) -> None:
+    """Each case has a sigma, and the number of inputs for the command."""
     print_row("Model", "Search", "Through", "Inputs", "Rows/s", "Of the plain model", "Of the folded model")
-    for setting, sigma, limit in ((small(50), 0.025, 200), (large(2), 0.025, 6), (speech(3), 0.0003, 8)):
+    for setting, sigma, limit in cases:
         for search in ("guided", "paper"):
             plain, folded = setting.bare()
             attack = cl.attacks.Certifiable(noise=cl.noise.Gaussian(sigma), search=search)
@@ -176,7 +186,8 @@ def scaling() -> None:
 
 
 PARTS = {
-    "searches": searches,
+    "images": images,
+    "clips": clips,
     "standard": standard_attacks,
     "guards": guards,
     "detectors": detectors,

@@ -1,6 +1,7 @@
 """Clocks for the speed benchmarks."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -11,6 +12,11 @@ import torch
 from torch import Tensor, nn
 
 ROOT = Path(__file__).resolve().parent.parent
+MAIN_THEN_MEMORY = """
+import atexit, runpy
+atexit.register(lambda: print(open("/proc/self/status").read()))
+runpy.run_module("cert_lightning", run_name="__main__")
+"""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -35,10 +41,9 @@ def best_throughput(model: nn.Module, example: Tensor) -> float:
 
 
 def run_command(*arguments: object) -> tuple[float, float]:
-    """The seconds from start to exit, and the peak memory in MB."""
-    command, start = [sys.executable, "-m", "cert_lightning", *map(str, arguments)], time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    """The seconds from start to exit, and the peak memory in MB. `rusage` would report this process's as its own."""
+    command, start = [sys.executable, "-c", MAIN_THEN_MEMORY, *map(str, arguments)], time.perf_counter()
+    printed = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=True
+    )
+    return time.perf_counter() - start, int(re.search(rb"VmHWM:\s+(\d+)", printed.stdout)[1]) / 1024

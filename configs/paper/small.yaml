@@ -11,6 +11,7 @@ stand_ins:
   speechbrain/spkrec-ecapa-voxceleb: librispeech-ecapa-small
   speechbrain/spkrec-xvect-voxceleb: librispeech-xvector-small
   train-clean-100: test-clean
+  configs/attack/overlays/wide-noise.yaml: configs/attack/overlays/wide-noise-small.yaml
   all: one # the steps of diffusion denoising
 skip_missing: true
 model: {budget: 3000, benign: 200, referee_samples: 30}

@@ -198,3 +198,19 @@ def test_a_diffusion_defense_is_set_in_yaml_and_verified_from_the_config(cli, tm
     path = tmp_path / "run" / "certificates" / "0.png.safetensors"
     assert "steps=one, sigma=0.02" in cl.Certificate.load(path).target["defenses"][0]
     assert "NOT the model" not in cli("verify", path, "--config", tmp_path / "run" / "config.yaml", "-n", 100)
+
+
+def test_a_query_that_a_defense_answers_by_itself_is_billed_too():
+    class Refuser(cl.defenses.Defense):
+        refusals = 0
+
+        def answer(self, inputs, generator, ask):
+            if (inputs == 0.5).all():
+                return (yield from ask(inputs))
+            self.refusals += len(inputs)
+            assert self.refusals <= 30
+            return torch.full((len(inputs),), -1)
+
+    model = Halfspace()
+    (record,) = cl.evaluate(model, *grey(1), attack=cl.attacks.RandomSearch(), defenses=[Refuser()], budget=30)
+    assert (record.status, record.queries, record.overhead) == ("failed", 30, model.rows)

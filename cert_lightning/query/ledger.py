@@ -14,7 +14,7 @@ class Ledger:
     def remaining(self) -> int:
         return self.budget - self.queries
 
-    def bill(self, queries: int) -> None:
+    def bill(self, queries: int, seen: int) -> None:
         """Rows start as overhead. A defense's further copies, and rows sent again after a failed batch, stay so."""
         self.queries += queries
-        self.overhead -= queries
+        self.overhead -= min(queries, seen)

@@ -50,8 +50,10 @@ class Oracle:
         overhead = self.ledger.overhead
         try:
             outputs = yield from self._behind(0, self._attack_noise)(received)
-        finally:
-            self.ledger.bill(min(len(received), self.ledger.overhead - overhead))
+        except Exception:  # only what reached the model is billed
+            self.ledger.bill(min(len(received), seen := self.ledger.overhead - overhead), seen)
+            raise
+        self.ledger.bill(len(received), self.ledger.overhead - overhead)  # also if a defense answered by itself
         if rejected is not None:
             outputs[rejected] = NO_ANSWER if outputs.ndim == 1 else torch.nan
         return received, outputs

@@ -18,6 +18,8 @@ from scipy.stats import norm
 from torch import nn
 
 import cert_lightning as cl
+from cert_lightning.models import Network
+from cert_lightning.models.weights import save_network
 
 ROOT = Path(__file__).parent.parent
 SHAPE = (3, 8, 8)
@@ -162,3 +164,11 @@ def make_photos(folder, names, size=8):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(png(random_pixels(index, size, size) // 4 + 90))
     return folder
+
+
+def save_fixed_ddpm(path):
+    """A small diffusion model whose weights come from a formula, so that they are the same everywhere."""
+    network = Network(cl.Architecture("ddpm8", size=8, mean=(0.5,), std=(0.5,)))
+    for weights in network.parameters():
+        weights.data = ((torch.arange(weights.numel()) * 37 % 101 - 50) / 1024).view_as(weights)
+    save_network(network, path, {"model.timesteps": 20})

@@ -1,0 +1,46 @@
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  logger: false
+  fast_dev_run: false
+  max_steps: -1
+  overfit_batches: 0.0
+  check_val_every_n_epoch: 1
+  accumulate_grad_batches: 1
+  inference_mode: false
+  use_distributed_sampler: true
+  detect_anomaly: false
+  barebones: false
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  enable_autolog_hparams: true
+model:
+  target: support:spectrum
+  attack:
+    class_path: cert_lightning.attacks.Certifiable
+    init_args:
+      p: 0.1
+      noise:
+        class_path: cert_lightning.certify.noise.Gaussian
+        init_args:
+          sigma: 0.3
+      alpha: 0.001
+      search: guided
+      share_alpha: false
+  budget: 100
+  goal: untargeted
+  threshold: 0.9
+  referee_samples: 0
+  rounded: false
+data:
+  class_path: cert_lightning.data.Trials
+  init_args:
+    root: clips
+    seed: 0
+    batch_size: 128
+    validation: 0.04
+    workers: 0
+run_dir: speech

@@ -1,0 +1,61 @@
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  logger: false
+  fast_dev_run: false
+  max_steps: -1
+  overfit_batches: 0.0
+  check_val_every_n_epoch: 1
+  accumulate_grad_batches: 1
+  inference_mode: false
+  use_distributed_sampler: true
+  detect_anomaly: false
+  barebones: false
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  enable_autolog_hparams: true
+model:
+  target: support:brightness_scores
+  attack:
+    class_path: cert_lightning.attacks.Certifiable
+    init_args:
+      p: 0.1
+      noise:
+        class_path: cert_lightning.certify.noise.Gaussian
+        init_args:
+          sigma: 0.025
+      alpha: 0.001
+      search:
+        class_path: cert_lightning.attacks.PaperSearch
+        init_args:
+          localization: binary
+          shifting:
+            rounds: 72
+            least_step: 0.1
+            tolerance: 0.01
+            direction_steps: 20
+            direction_step_size: 0.05
+          tries: 85
+          bisections: 15
+          tolerance: 0.1
+          growth: 0.011764705882352941
+          ascent_steps: 10
+          ascent_step_size: 0.011764705882352941
+      share_alpha: false
+  budget: 200
+  goal: untargeted
+  referee_samples: 20
+  rounded: false
+data:
+  class_path: cert_lightning.data.ImageFolder
+  init_args:
+    unlabelled: false
+    root: photos
+    seed: 0
+    batch_size: 128
+    validation: 0.04
+    workers: 0
+run_dir: sweep/cells/paper

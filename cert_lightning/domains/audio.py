@@ -5,9 +5,11 @@ from pathlib import Path
 
 import soundfile
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from cert_lightning.domains.base import Domain
+from cert_lightning.domains.equalizer import Equalizer
+from cert_lightning.domains.probes import ProbeBasis
 from cert_lightning.errors import UsageError, require
 from cert_lightning.media import FULL_SCALE, SAMPLE_RATE, wav
 
@@ -30,6 +32,10 @@ class Audio(Domain):
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         require(len(shape) == 1, f"a signal must have one dimension, not shape {shape}")
+
+    def probe_basis(self, clean: Tensor, generator: Generator, from_example: bool) -> ProbeBasis:
+        has_sound = len(clean) >= SAMPLE_RATE // 4 and clean.max() > clean.min()
+        return Equalizer(clean, generator, from_example) if has_sound else ProbeBasis(clean, generator)
 
     def quantize(self, values: Tensor) -> Tensor:
         return values.mul(FULL_SCALE).round_().clamp_(-FULL_SCALE, FULL_SCALE - 1).div_(FULL_SCALE)

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Generator, Tensor
 
+from cert_lightning.domains.probes import ProbeBasis
 from cert_lightning.errors import require
 
 ROUNDING_SLACK = 1e-4
@@ -31,6 +32,10 @@ class Domain(ABC):
             f"{self.name} values must lie in [{self.low:g}, {self.high:g}], "
             f"but these span [{least:.3g}, {most:.3g}]: {cause}",
         )
+
+    def probe_basis(self, clean: Tensor, generator: Generator, from_example: bool) -> ProbeBasis:
+        """The random directions in which to probe around `clean`, for a search that may start from an example."""
+        return ProbeBasis(clean, generator)
 
     @abstractmethod
     def check_shape(self, shape: tuple[int, ...]) -> None: ...

@@ -8,17 +8,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
-from cert_lightning.attacks.certifiable.guided.arms import Arms
-from cert_lightning.attacks.certifiable.guided.descent import working_rate
-from cert_lightning.attacks.certifiable.guided.scout import Ray, Scout
+from cert_lightning.attacks.certifiable.guided.bandit import Bandit
+from cert_lightning.attacks.certifiable.guided.rays import Ray, Rays
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.query.attack import Steps
 
-ROUND = 3
-SLACK = 1.5  # a try is given this many times the queries that it typically takes
-EXAMPLE_QUERIES = 5  # left for Phase III
 SURPRISE = 0.002  # no answer is taken to be less likely than this
-OPTIMISM = 0.8
 # The lengths that can be tried, as multiples of the ray's. They are dense where the answer usually is.
 LENGTHS = np.r_[0, np.geomspace(0.05, 0.5, 12), np.geomspace(0.52, 3, 70), np.geomspace(3.2, 40, 20)]
 
@@ -26,8 +21,8 @@ LENGTHS = np.r_[0, np.geomspace(0.05, 0.5, 12), np.geomspace(0.52, 3, 70), np.ge
 class RateCurve:
     """A posterior over S-shaped curves for the success rate along the ray."""
 
-    def __init__(self, p: float) -> None:
-        self.rates, prior = _curves(working_rate(p))
+    def __init__(self, working_rate: float) -> None:
+        self.rates, prior = _curves(working_rate)
         self.log_posterior = np.log(prior)
 
     def observe(self, place: int, successes: int, samples: int) -> None:
@@ -59,32 +54,34 @@ def affordable_rate(certifier: Certifier, queries: float) -> float:
     return float(rates[bisect_left(rates[:-1], True, key=lambda rate: certifier.cost(rate) <= queries)])
 
 
-def safe_cost(certifier: Certifier) -> float:
+def safe_cost(rays: Rays) -> float:
     """About how long a try takes at a centre that fails less than half as often as p allows."""
-    return certifier.cost(1 - 0.4 * (1 - certifier.p))
+    return rays.certifier.cost(1 - rays.settings.safe_failures * (1 - rays.p))
 
 
-def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certificate | None]:
+def land(rays: Rays, ray: Ray, calibration: int, safety: int) -> Steps[Certificate | None]:
     """Spend what is left on tries, each as near as its queries allow. If none passes, `safety` goes to a far one."""
-    certifier, curve = scout.certifier, RateCurve(scout.p)
-    lengths = LENGTHS * max(ray.length, 4 * scout.noise.width)
-    aim = affordable_rate(certifier, (scout.remaining() - calibration - safety) / SLACK)
-    for _ in range(calibration // ROUND):
+    certifier, settings = rays.certifier, rays.settings
+    curve = RateCurve(settings.working_rate(rays.p))
+    lengths = LENGTHS * max(ray.length, 4 * rays.noise.width)
+    aim = affordable_rate(certifier, (rays.remaining() - calibration - safety) / settings.slack)
+    for _ in range(calibration // settings.calibration_batch):
         place = curve.nearest(aim)
-        curve.observe(place, (yield from scout.successes(scout.center(ray.direction, lengths[place]), ROUND)), ROUND)
+        successes = yield from rays.successes(rays.center(ray.direction, lengths[place]), settings.calibration_batch)
+        curve.observe(place, successes, settings.calibration_batch)
 
     best, best_place = None, len(lengths)
     while True:
-        limit = scout.remaining() - (EXAMPLE_QUERIES if best else safety)
+        limit = rays.remaining() - (settings.example_queries if best else safety)
         last_chance = not best and limit < safety / 4
-        limit = scout.remaining() if last_chance else limit
-        aim = affordable_rate(certifier, limit / (2 * SLACK if last_chance else SLACK))
-        place = curve.nearest(aim, 0.75 if last_chance else 0.55)
-        leads_nowhere = not best and lengths[place] > max(3 * ray.length, 2 * scout.first_length)
+        limit = rays.remaining() if last_chance else limit
+        aim = affordable_rate(certifier, limit / (2 * settings.slack if last_chance else settings.slack))
+        place = curve.nearest(aim, settings.last_confidence if last_chance else settings.confidence)
+        leads_nowhere = not best and lengths[place] > max(3 * ray.length, 2 * rays.first_length)
         if place >= best_place or leads_nowhere:
             return best
-        center = scout.center(ray.direction, lengths[place])
-        certificate = yield from certifier.test(center, aim, limit, OPTIMISM)
+        center = rays.center(ray.direction, lengths[place])
+        certificate = yield from certifier.test(center, aim, limit, settings.optimism)
         if not certifier.last_test.samples:  # too few queries are left for any try
             return best
         curve.observe(place, certifier.last_test.successes, certifier.last_test.samples)
@@ -92,16 +89,16 @@ def land(scout: Scout, ray: Ray, calibration: int, safety: int) -> Steps[Certifi
             best, best_place = certificate, place
 
 
-def rescue(scout: Scout, arms: Arms) -> Steps[Certificate | None]:
+def fall_back(rays: Rays, bandit: Bandit) -> Steps[Certificate | None]:
     """With no good ray, settle for a far centre: an example of the target class, or an ever stronger texture."""
-    examples = sorted(scout.problem.examples, key=lambda example: float(example.dist(scout.clean)), reverse=True)
-    length = 2 * scout.first_length
-    while scout.remaining():
-        center = examples.pop() if examples else scout.center(arms.textures.draw(arms.for_probes(1))[0], length)
-        length = min(1.5 * length, scout.diameter)
-        if (yield from scout.successes(center, 1)):
-            aim = affordable_rate(scout.certifier, 0)
-            certificate = yield from scout.certifier.test(center, aim, scout.remaining(), OPTIMISM)
-            if certificate or not scout.certifier.last_test.samples:
+    examples = sorted(rays.problem.examples, key=lambda example: float(example.dist(rays.clean)), reverse=True)
+    settings, length = rays.settings, 2 * rays.first_length
+    while rays.remaining():
+        center = examples.pop() if examples else rays.center(rays.basis.draw(bandit.for_probes(1))[0], length)
+        length = min(settings.fallback_growth * length, rays.diameter)
+        if (yield from rays.successes(center, 1)):
+            aim = affordable_rate(rays.certifier, 0)
+            certificate = yield from rays.certifier.test(center, aim, rays.remaining(), settings.optimism)
+            if certificate or not rays.certifier.last_test.samples:
                 return certificate
     return None

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from cert_lightning.attacks.certifiable.guided.textures import Textures
-from cert_lightning.attacks.vectors import TINY, units
+from cert_lightning.domains.probes import TINY, ProbeBasis, units
 from cert_lightning.media import SAMPLE_RATE
 
 FILTERS = 48  # equally wide on the mel scale
@@ -22,15 +21,15 @@ FOCUS = 0.35  # how strongly probes keep to where the direction is
 STALE = 0.5  # the cosine with the direction that was split, below which it is split again
 
 
-class Equalizer(Textures):
+class Equalizer(ProbeBasis):
     """All probes are of the clip's own sound. For rays it competes with the bands of noise, as the last few.
 
-    An impostor's ray is the way to another voice, of which little is needed. Its probes vary the parts of that way.
+    From an example, the ray is the way to another voice, of which little is needed. Its probes vary that way's parts.
     """
 
-    def __init__(self, clip: Tensor, generator: Generator, impostor: bool) -> None:
-        super().__init__(clip.shape, generator)
-        self.parts, self.impostor, self.way = _split(clip), impostor, torch.zeros_like(clip)
+    def __init__(self, clip: Tensor, generator: Generator, from_example: bool) -> None:
+        super().__init__(clip, generator)
+        self.parts, self.from_example, self.way = _split(clip), from_example, torch.zeros_like(clip)
         self.noise_bands = len(self.dimensions)
         own_bands = round(self.noise_bands * SHARE_OF_RAYS / (1 - SHARE_OF_RAYS))
         self.dimensions = np.r_[self.dimensions, [FILTERS * len(self.parts)] * own_bands]
@@ -48,10 +47,10 @@ class Equalizer(Textures):
         return units(sounds) if count else sounds
 
     def _focus(self, direction: Tensor) -> Tensor:
-        if self.impostor and direction @ self.way < STALE:
+        if self.from_example and direction @ self.way < STALE:
             self.parts, self.way = _split(direction), direction.clone()
         amounts = (self.parts @ _cells(direction)[:, :, None])[:, :, 0]
-        if self.impostor:
+        if self.from_example:
             return amounts
         smooth = F.avg_pool2d(amounts.square()[None], (3, 5), 1, (1, 2), count_include_pad=False)[0]
         return (smooth / max(float(smooth.mean()), TINY) + 0.1) ** FOCUS

@@ -3,41 +3,33 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cert_lightning.attacks.certifiable.guided.equalizer import Equalizer
-from cert_lightning.attacks.certifiable.guided.scout import Scout
-from cert_lightning.attacks.certifiable.guided.textures import Textures
+from cert_lightning.attacks.certifiable.guided.rays import Rays
 from cert_lightning.streams import numpy_stream
 
-WIDEST_LEAD = 6.0  # in log odds, so that no band is ruled out for good
 
-
-class Arms:
-    """The texture bands, numbered from 0, and after them the examples of the target class.
+class Bandit:
+    """Its choices are the basis's bands, numbered from 0, and after them the examples of the target class.
 
     The bandit is a softmax moved by the policy gradient. It is in NumPy, which is quicker on a dozen numbers.
     """
 
-    def __init__(self, scout: Scout) -> None:
-        self.textures = (
-            Textures(scout.clean.shape, scout.generator)
-            if scout.problem.enrolment is None
-            else Equalizer(scout.clean, scout.generator, impostor=bool(scout.problem.examples))
-        )
-        self.bands = len(self.textures.dimensions)
-        self.examples = dict(enumerate(scout.problem.examples, self.bands))
+    def __init__(self, rays: Rays) -> None:
+        self.dimensions, self.settings = rays.basis.dimensions, rays.settings
+        self.bands = len(self.dimensions)
+        self.examples = dict(enumerate(rays.problem.examples, self.bands))
         self.preferences = np.log([1 / self.bands] * self.bands + [1 / len(self.examples) for _ in self.examples])
         self.probed = np.zeros(self.bands)
-        self.random = numpy_stream(scout.generator)
+        self.random = numpy_stream(rays.generator)
 
     def for_rays(self, count: int) -> NDArray[np.intp]:
-        """Any arms, in rising order."""
+        """Any choices, in rising order."""
         return self._draw(self.preferences, count)
 
     def for_probes(self, count: int) -> NDArray[np.intp]:
         """Bands alone. One that has had more probes than it has dimensions has little left to teach."""
         preferences = self.preferences[: self.bands]
-        np.maximum(preferences, preferences.max() - WIDEST_LEAD, out=preferences)
-        drawn = self._draw(preferences - 2 * np.log1p((self.probed / self.textures.dimensions) ** 2), count)
+        np.maximum(preferences, preferences.max() - self.settings.widest_lead, out=preferences)
+        drawn = self._draw(preferences - 2 * np.log1p((self.probed / self.dimensions) ** 2), count)
         np.add.at(self.probed, drawn, 1)
         return drawn
 

@@ -8,21 +8,23 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
-from cert_lightning.attacks.vectors import TINY, units
-
+TINY = 1e-20
 TOP_EDGES = (1.15, 0.75)  # 1 is the highest frequency along an axis; above 1.15 lie the checkerboards
 BAND_RATIO = 1.7
 LOWEST_CYCLES = 4  # below about this many cycles across the input there is one band, and then the constant
 CENTER_BIAS = 3.5
 CELLS = 5  # regions along each side of an image
+WARP = 0.1  # the most that an entry of a copy's affine map changes
+FADE = 0.4  # the most contrast that a copy loses
 
 
-class Textures:
+class ProbeBasis:
     """A signal is treated as an image of one channel and one row."""
 
-    def __init__(self, shape: torch.Size, generator: Generator) -> None:
-        self.shape, self.generator = shape, generator
-        self.channels, height, width = (1, 1, *shape)[-3:]
+    def __init__(self, clean: Tensor, generator: Generator) -> None:
+        self.clean, self.shape, self.generator = clean, clean.shape, generator
+        self.augments = clean.ndim == 3  # only an image can be warped
+        self.channels, height, width = (1, 1, *clean.shape)[-3:]
         self.size = height, width
         self.masks, self.coloured = _bands(height, width, self.channels > 1)
         mirrored = 2 * self.masks.sum((1, 2)) - self.masks[:, :, 0].sum(1)  # the masks hold half the spectrum
@@ -45,6 +47,13 @@ class Textures:
         gains = self._enlarge(torch.randn(count, 1, *self.cells, generator=self.generator))
         return (gains * direction.view(-1, *self.size)).view(-1, *self.shape)
 
+    def augment(self, images: Tensor, generator: Generator) -> Tensor:
+        """Warped and faded copies, whose gradients transfer better to another model."""
+        warps = torch.eye(2, 3) + torch.empty(len(images), 2, 3).uniform_(-WARP, WARP, generator=generator)
+        grid = F.affine_grid(warps, list(images.shape), align_corners=False)
+        warped = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+        return warped.lerp(self.clean.mean(), FADE * torch.rand(len(images), 1, 1, 1, generator=generator))
+
     def _energy(self, direction: Tensor) -> Tensor:
         """A smooth map, of mean 1, of where `direction` is strong."""
         coarse = F.adaptive_avg_pool2d(direction.view(1, -1, *self.size).square().sum(1, keepdim=True), self.cells)
@@ -52,6 +61,10 @@ class Textures:
 
     def _enlarge(self, coarse: Tensor) -> Tensor:
         return F.interpolate(coarse, self.size, mode="bilinear")
+
+
+def units(rows: Tensor) -> Tensor:
+    return F.normalize(rows.flatten(1), eps=TINY).view_as(rows)
 
 
 @lru_cache(4)

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
+from cert_lightning.attacks.certifiable.guided.settings import Settings
 from cert_lightning.query.attack import Steps
-
-FIRST_LENGTH = 0.034  # of a ray, as a share of the input space's diameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,17 +17,19 @@ class Ray:
     length: float
 
 
-class Scout:
+class Rays:
     """The search's only way to query, so every query carries fresh noise of the certified kind."""
 
-    def __init__(self, certifier: Certifier) -> None:
+    def __init__(self, certifier: Certifier, settings: Settings) -> None:
+        self.settings = settings
         problem = self.problem = certifier.problem
         self.certifier, self.noise, self.p = certifier, certifier.noise, certifier.p
         self.clean, self.goal, self.domain = problem.clean, problem.goal, problem.domain
         self.remaining = problem.remaining
         self.generator = problem.stream("search")
+        self.basis = self.domain.probe_basis(self.clean, self.generator, from_example=bool(problem.examples))
         self.diameter = (self.domain.high - self.domain.low) * self.clean.numel() ** 0.5
-        self.first_length = FIRST_LENGTH * self.diameter
+        self.first_length = settings.first_length * self.diameter
 
     def center(self, direction: Tensor, length: float) -> Tensor:
         return self.domain.clip(self.clean.add(direction, alpha=length))
@@ -38,7 +39,7 @@ class Scout:
         self.certifier.rpqs += 1
         return (yield self.certifier.sampler.around(centers, self.generator))
 
-    def contest(self, centers: Tensor, repeats: int) -> Steps[tuple[Tensor, NDArray[np.bool_]]]:
+    def confirm(self, centers: Tensor, repeats: int) -> Steps[tuple[Tensor, NDArray[np.bool_]]]:
         """Each centre's first label, and whether it met the goal `repeats` times running."""
         labels = yield from self.labels(centers)
         won = self.goal.met(labels).numpy()

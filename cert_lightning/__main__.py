@@ -2,9 +2,11 @@
 
 import importlib
 import sys
+import warnings
+from typing import Any
 
 from cert_lightning.cli.help import BRIEF, brief_help
-from cert_lightning.errors import UsageError
+from cert_lightning.errors import AuditWarning, Exit, UsageError
 
 COMMANDS = {
     "attack": ("lightning", "Attack a model, and write records, certificates and a report"),
@@ -20,6 +22,7 @@ COMMANDS = {
 USAGE = "usage: cert-lightning COMMAND [--help] ...\n\n" + "\n".join(
     f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items()
 )
+_format_warning = warnings.formatwarning
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -27,6 +30,7 @@ def main(arguments: list[str] | None = None) -> int:
     if command in ("-h", "--help"):
         print(USAGE)
         return 0
+    warnings.formatwarning = _in_one_line  # type: ignore[assignment]
     try:
         if command not in COMMANDS:
             raise UsageError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
@@ -38,7 +42,11 @@ def main(arguments: list[str] | None = None) -> int:
         return getattr(module, command)(rest) or 0
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return Exit.MISTAKE
+
+
+def _in_one_line(message: Warning | str, category: type[Warning], *place: Any) -> str:
+    return f"warning: {message}\n" if category is AuditWarning else _format_warning(message, category, *place)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,13 @@
-"""The errors that a user can fix."""
+"""The errors that a user can fix, and the commands' exit statuses."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REFUTED = 1
+    MISTAKE = 2
+    INCOMPLETE = 3  # or inconclusive
 
 
 class UsageError(ValueError):
@@ -7,6 +16,10 @@ class UsageError(ValueError):
 
 class FolderInUseError(UsageError):
     """Another process holds a run folder."""
+
+
+class AuditWarning(UserWarning):
+    """A setting that will work, but poorly."""
 
 
 def require(condition: object, message: str) -> None:

@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-# Version 1 of a certificate has no denoiser or enrolment, and of a record no detections, pictures, ratio or radius.
-FORMATS = {"certificate": 2, "probe": 1, "record": 2}
+FORMATS = {"certificate": 2, "probe": 1, "record": 3}  # docs/formats.md says what each version added
 
 
 def write(path: Path, kind: str, fields: dict[str, Any], tensors: dict[str, "Tensor"]) -> None:

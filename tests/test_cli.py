@@ -157,7 +157,7 @@ def test_names_stay_text_and_a_broken_file_is_one_error(cli, tmp_path):
     command = own_photos(tmp_path, 0)
     make_photos(tmp_path / "photos", ["<script>.png", "=1+1.png", "a..png"])
     (tmp_path / "photos" / "0.png").write_bytes(b"not an image")
-    assert "1 of the inputs ended in an error" in cli(*command)
+    assert "1 of the inputs ended in an error" in cli(*command, status=3)
     statuses = {row["id"]: row["status"] for row in rows(tmp_path / "run")}
     assert statuses == {"0.png": "error", "<script>.png": "success", "'=1+1.png": "success", "a..png": "success"}
     assert "<script>" not in (tmp_path / "run" / "report.html").read_text()

@@ -213,4 +213,4 @@ def test_a_query_that_a_defense_answers_by_itself_is_billed_too():
 
     model = Halfspace()
     (record,) = cl.evaluate(model, *grey(1), attack=cl.attacks.RandomSearch(), defenses=[Refuser()], budget=30)
-    assert (record.status, record.queries, record.overhead) == ("failed", 30, model.rows)
+    assert (record.status, record.queries, record.overhead) == ("undecided", 30, model.rows)

@@ -37,13 +37,13 @@ def test_every_row_is_counted_and_the_budget_is_hard(attack, budget, defenses):
     model = Halfspace()
     records = cl.evaluate(model, *grey(5), attack=attack, budget=budget, defenses=defenses)
     assert billed(records) == model.rows
-    assert all(record.attacked and 0 < record.queries <= budget and record.overhead <= 200 for record in records)
+    assert all(record.attacked and 0 < record.queries <= budget and record.overhead <= 400 for record in records)
 
 
 def test_queries_are_the_attacks_rows_and_a_baseline_has_a_handful_more():
     records = cl.evaluate(Halfspace(), *grey(2), attack=UniformBox(rows=7), budget=30)
     assert [record.queries for record in records] == [30, 30]
-    assert records[1].overhead == 9
+    assert records[1].overhead == 6
 
 
 @each_attack
@@ -77,14 +77,15 @@ def test_no_answer_never_counts_as_fooling(attack, answer):
         return torch.where((inputs == 0.5).flatten(1).all(1), 0.0, answer)
 
     (record,) = cl.evaluate(model, *grey(1), attack=attack, budget=300)
-    assert (record.status, record.certificate) == ("abstained" if attack.certifies else "failed", None)
+    status = "undecided" if answer else "abstained" if attack.certifies else "failed"
+    assert (record.status, record.certificate, record.adversarial) == (status, None, None)
 
 
 def test_nan_scores_never_count_as_fooling():
     def model(inputs):
         return torch.where((inputs == 0.5).flatten(1).all(1, True), torch.tensor([1, 0]), torch.tensor([0, torch.nan]))
 
-    assert cl.evaluate(model, *grey(1), budget=200)[0].status == "abstained"
+    assert cl.evaluate(model, *grey(1), budget=200)[0].status == "undecided"
 
 
 def test_a_model_that_raises_ends_only_that_input_and_every_row_is_still_counted():
@@ -155,7 +156,8 @@ def test_a_baseline_stops_within_epsilon_and_its_trace_falls():
     assert (near.status, far.status, far.queries) == ("success", "failed", 1000)
     assert near.queries < 100
     assert far.trace == sorted(far.trace) == sorted(far.trace, key=lambda point: -point[1])
-    assert far.trace[-1][1] == pytest.approx(far.distance)
+    assert far.adversarial is None
+    assert 0.1 < far.trace[-1][1] <= 0.3
 
 
 def test_one_lucky_draw_is_no_success_against_a_random_model():

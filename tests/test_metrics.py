@@ -31,8 +31,9 @@ def test_failures_are_never_zeros_and_wrong_inputs_are_counted_apart():
     summary = summarise(RECORDS)
     expected = {
         "clean_accuracy": 5 / 6,
-        "accuracy_under_attack": 2 / 6,
-        "accuracy_under_unchecked_sample": (0.8 + 0.6 + 0.4 + 2) / 6,
+        "accuracy_under_attack": 1 / 6,
+        "accuracy_under_unchecked_sample": (0.8 + 0.6 + 0.4 + 0.5 + 1) / 6,
+        "undecided_rate": 1 / 7,
         "success_rate": 3 / 5,
         "certified_rate": 4 / 5,
         "queries": 400,

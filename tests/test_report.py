@@ -71,7 +71,11 @@ def test_a_page_fits_its_window_and_names_stay_text(runs, tmp_path, name, width)
 def test_the_page_opens_with_the_finding_and_needs_no_other_file(runs):
     page = (runs / "ours" / "report.html").read_text()
     opening = page[page.index("</h1>") : page.index("<table")]
-    for words in ("right on 100.0%", "proved for 3 of 3", "flagged 0 of 3 certifiable attacks, and 0.0% of 3 benign"):
+    for words in (
+        "right on 100.0%",
+        "For 3 of 3 it proved",
+        "flagged 0 of 3 certifiable attacks, and 0.0% of 3 benign",
+    ):
         assert words in opening
     assert all(source.startswith("data:") for source in re.findall('(?:src|href)="([^"]*)"', page))
 

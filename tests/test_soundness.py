@@ -10,7 +10,7 @@ from support import Coin, Halfspace, grey
 import cert_lightning as cl
 from cert_lightning.attacks.certifiable.certifier import level_of_try
 from cert_lightning.attacks.certifiable.search import Search
-from cert_lightning.certify import bounds
+from cert_lightning.certify import confidence
 from cert_lightning.certify.sampler import Sampler
 from cert_lightning.certify.sequential import SequentialTest
 
@@ -49,7 +49,7 @@ class Naive(cl.attacks.Attack):
         sampler, generator = Sampler(problem.clean, cl.noise.Gaussian(0.025), problem.domain), problem.stream("rpq")
         while problem.remaining() >= 50:
             successes = int(problem.goal.met((yield sampler.draw(50, generator))).sum())
-            if bounds.lower_bound(successes, 50, ALPHA) >= P:
+            if confidence.lower_bound(successes, 50, ALPHA) >= P:
                 self.claims += 1
                 return
 
@@ -98,7 +98,7 @@ def test_the_sequential_bound_is_consistent(p, level, expected, successes, failu
     test = SequentialTest(p, level, expected)
     test.add(successes, successes + failures)
     assert test.passed == (test.lower_bound() >= p)
-    assert test.lower_bound() <= bounds.lower_bound(successes, successes + failures, level) + 1e-9
+    assert test.lower_bound() <= confidence.lower_bound(successes, successes + failures, level) + 1e-9
     test.add(needed := test.fewest_to_pass(), needed)
     assert test.passed
 
@@ -106,8 +106,8 @@ def test_the_sequential_bound_is_consistent(p, level, expected, successes, failu
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_clopper_pearson_agrees_with_scipy(successes, failures):
     interval = stats.binomtest(successes, successes + failures).proportion_ci(0.998)
-    assert bounds.lower_bound(successes, successes + failures, 0.001) == pytest.approx(interval.low, abs=1e-9)
-    assert bounds.upper_bound(successes, successes + failures, 0.001) == pytest.approx(interval.high, abs=1e-9)
+    assert confidence.lower_bound(successes, successes + failures, 0.001) == pytest.approx(interval.low, abs=1e-9)
+    assert confidence.upper_bound(successes, successes + failures, 0.001) == pytest.approx(interval.high, abs=1e-9)
 
 
 def test_the_levels_of_all_tries_sum_to_alpha():

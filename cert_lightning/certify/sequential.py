@@ -58,6 +58,11 @@ class SequentialTest:
         return successes > rate * samples and log_evidence >= -math.log(self.level)
 
 
+def flawless_samples(p: float, level: float) -> int:
+    """No test passes on fewer."""
+    return math.ceil(math.log(level) / math.log(p))
+
+
 def typical_samples(rate: float, p: float, level: float) -> float:
     """About how long the test runs when the true rate is above p. The 1 pays for not knowing the rate."""
     return (1 - math.log(level)) / float(rel_entr(rate, p) + rel_entr(1 - rate, 1 - p))

@@ -10,7 +10,7 @@ import torch
 from scipy.special import bdtr, ndtr, ndtri
 from torch import Generator, Tensor
 
-from cert_lightning.certify import bounds
+from cert_lightning.certify import confidence
 from cert_lightning.certify.noise import Gaussian, Noise
 from cert_lightning.certify.sampler import chunks
 
@@ -43,7 +43,7 @@ def shifted_bound(noise: Noise, shift: Tensor, bound: float, samples: int, level
         return 0.0
     threshold = float(log_ratios(0.0).kthvalue(rank).values)
     below = int((log_ratios(shift) < threshold - TIE_WIDTH).sum())  # ties count as failures
-    return bounds.lower_bound(below, samples, level / 2)
+    return confidence.lower_bound(below, samples, level / 2)
 
 
 def longest_step(bound_after: Callable[[float], float], p: float, guess: float, tolerance: float) -> float:

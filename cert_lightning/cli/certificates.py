@@ -9,13 +9,16 @@ from jsonargparse import ArgumentParser, Namespace
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
 from cert_lightning.defenses import Defense
+from cert_lightning.detectors import Detector
 from cert_lightning.domains import Audio
-from cert_lightning.errors import UsageError, require
+from cert_lightning.errors import Exit, UsageError, require
 from cert_lightning.models import Architecture, Verifier
 from cert_lightning.models.identity import Model
 from cert_lightning.models.loading import resolve
 from cert_lightning.query import verification
+from cert_lightning.query.benign import Benign
 
+FROM_CONFIG = ("target", "architecture", "defenses", "detectors", "benign", "enlarge_from", "threshold", "batch_size")
 SAME_TARGET = {
     True: "This is the model that was certified: its weights and defenses match.",
     False: "This is NOT the model that was certified: its weights, defenses or settings differ.",
@@ -43,6 +46,8 @@ def verify(arguments: list[str]) -> int:
     parser.add_argument("--target", type=str | None, help="The model, named as for attack.")
     parser.add_argument("--architecture", type=str | Architecture | None, help="For a plain state dict.")
     parser.add_argument("--defenses", type=list[Defense], default=[])
+    parser.add_argument("--detectors", type=list[Detector], default=[], help="Only those that reject matter.")
+    parser.add_argument("--benign", type=int | None, help="As for attack, from the data that a config names.")
     parser.add_argument("--enlarge_from", type=int | None, help="The side of the images that the model enlarges.")
     parser.add_argument("--threshold", type=float | None, help="For speech. By default the model's, or the certified.")
     parser.add_argument("--config", action="append", help="An attack's config to take the settings above from.")
@@ -58,10 +63,12 @@ def verify(arguments: list[str]) -> int:
         options = parser.instantiate(parser.parse_args(expand(given) + arguments))
     certificate = Certificate.load(options.certificate, options.denoiser)
     require(options.target, f"give --target or --config; the certificate names {certificate.target.get('name')!r}")
+    model = _model(options, certificate)
     result = verification.verify(
         certificate,
-        _model(options, certificate),
-        **{name: options[name] for name in ("defenses", "samples", "level", "seed", "batch_size")},
+        model,
+        benign=_benign(options, model) if any(detector.reject for detector in options.detectors) else Benign(),
+        **{name: options[name] for name in ("defenses", "detectors", "samples", "level", "seed", "batch_size")},
     )
     print(
         f"{result.verdict}: {result.successes} of {result.samples} fresh samples met the goal, "
@@ -69,7 +76,26 @@ def verify(arguments: list[str]) -> int:
         f"The rate lies in [{result.lower_bound:.4f}, {result.upper_bound:.4f}], "
         f"each end at level {result.level:g} (seed {result.seed}).\n{SAME_TARGET[result.same_target]}"
     )
-    return int(result.verdict == "refuted")
+    if result.note:
+        print(result.note)
+    return {"confirmed": Exit.DONE, "refuted": Exit.REFUTED, "inconclusive": Exit.INCOMPLETE}[result.verdict]
+
+
+def _benign(options: Namespace, model: Model) -> Benign:
+    """The ordinary inputs on which the attack's detectors were filled and calibrated."""
+    from cert_lightning.data import Data
+    from cert_lightning.runs.audit import BENIGN_INPUTS
+
+    parser = ArgumentParser(**parser_options("verify"))
+    parser.add_argument("--data", type=Data | None)
+    sections = (yaml.safe_load(Path(config).read_bytes()).get("data") for config in options.config or [])
+    with one_line_errors():
+        data = parser.instantiate(parser.parse_args([f"--data={json.dumps(each)}" for each in sections if each])).data
+    if data is None:
+        return Benign()
+    data.serve(getattr(model, "domain", data.domain))
+    benign: Benign = data.benign(options.benign or BENIGN_INPUTS)
+    return benign
 
 
 def _model(options: Namespace, certificate: Certificate) -> Model:
@@ -99,7 +125,7 @@ def _target_flags(config: Path) -> list[str]:
         model = yaml.safe_load(config.read_bytes()).get("model", {})
         return [
             f"--{name}={value if isinstance(value, str) else json.dumps(value)}"
-            for name in ("target", "architecture", "defenses", "enlarge_from", "threshold")
+            for name in FROM_CONFIG
             if (value := model.get(name)) is not None
         ]
     except (AttributeError, yaml.YAMLError) as error:

@@ -14,7 +14,7 @@ from cert_lightning.attacks.certifiable.attack import DEFAULT_NOISE
 from cert_lightning.cli.parsing import config_stem, expand, one_line_errors, parser_options
 from cert_lightning.cli.reports import publish
 from cert_lightning.data import Data
-from cert_lightning.errors import require
+from cert_lightning.errors import Exit, require
 from cert_lightning.runs import auditing, fitting, tracking
 from cert_lightning.runs.audit import Audit
 from cert_lightning.runs.folder import RunFolder
@@ -140,11 +140,10 @@ class Attack(Command):
         auditing.attack(self.trainer, self.model, self.datamodule, self.folder)
 
 
-def attack(arguments: list[str]) -> None:
+def attack(arguments: list[str]) -> int:
     command = Attack(arguments)
     command.run()
-    if command.trainer.is_global_zero:
-        publish([command.folder.path])
+    return publish([command.folder.path]) if command.trainer.is_global_zero else Exit.DONE
 
 
 def fit(arguments: list[str]) -> None:

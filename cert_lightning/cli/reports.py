@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from cert_lightning.errors import require
+from cert_lightning.errors import Exit, require
 from cert_lightning.files import write_atomically
 from cert_lightning.report.comparison import comparison, write_tables
 from cert_lightning.report.runs import Study
@@ -20,7 +20,8 @@ def report(arguments: list[str]) -> None:
     publish(options.run_dirs, options.out)
 
 
-def publish(folders: Sequence[Path], out: Path | None = None) -> None:
+def publish(folders: Sequence[Path], out: Path | None = None) -> int:
+    """Write the report, and return the exit status of the runs that it covers."""
     study = Study.read(folders)
     in_place = out is None and len(folders) == 1
     out = folders[0] if in_place else out or Path("runs/report")
@@ -41,3 +42,4 @@ def publish(folders: Sequence[Path], out: Path | None = None) -> None:
 
     write_page(study, out / "report.html")
     print(f"\nReport: {out / 'report.html'}")
+    return Exit.INCOMPLETE if any(run.summary["undecided"] for run in study.runs) else Exit.DONE

@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from cert_lightning.cli.reports import publish
-from cert_lightning.errors import FolderInUseError, UsageError, first_line, require
+from cert_lightning.errors import Exit, FolderInUseError, UsageError, first_line, require
 from cert_lightning.runs.sweep import Cell, Sweep
 
 
@@ -44,10 +44,10 @@ def sweep(arguments: list[str]) -> int:
             failures += 1
             print(f"  Failed: {first_line(error)}")
     require(any(folder.glob("cells/*/records")), "no cell has any results")
-    publish([folder])
+    status = publish([folder])
     if failures:
         print(f"{failures} of {len(cells)} cells failed. The same command tries them again.")
-    return int(failures > 0)
+    return Exit.INCOMPLETE if failures else status
 
 
 def dashboard(arguments: list[str]) -> None:
@@ -78,7 +78,7 @@ def _run(cell: Cell, folder: Path, group: str) -> None:
     else:  # Lightning starts the other processes by repeating the command line
         environment = os.environ | {"WANDB_RUN_GROUP": group}
         status = subprocess.call([sys.executable, "-m", "cert_lightning", "attack", *arguments], env=environment)
-        require(status == 0, f"attack ended with status {status}")
+        require(status in (Exit.DONE, Exit.INCOMPLETE), f"attack ended with status {status}")
 
 
 def _list(cells: dict[int, Cell], folder: Path) -> None:

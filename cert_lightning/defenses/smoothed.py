@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from scipy.special import bdtr, ndtri
 from torch import Generator, Tensor
 
-from cert_lightning.certify import bounds
+from cert_lightning.certify import confidence
 from cert_lightning.certify.goal import NO_ANSWER
 from cert_lightning.certify.noise import Gaussian
 from cert_lightning.certify.sampler import chunk_rows, chunks
@@ -60,9 +60,9 @@ class Smoothed(Defense):
         def job(index: int) -> Job[tuple[int, int, float | None]]:
             example = inputs[index].detach().to("cpu", torch.float32)
             (domain := domain_of(example)).check(example)
-            oracle = Oracle(Ledger(budget=0), domain, partial(stream, seed, index), [self])
+            oracle = Oracle(Ledger(budget=0), example, domain, partial(stream, seed, index), [self])
             label = int(labels_of((yield from oracle.consult(example[None]))))
-            return index, label, None if label == NO_ANSWER else (yield from oracle.certified_radius(example, label))
+            return index, label, None if label == NO_ANSWER else (yield from oracle.certified_radius(label))
 
         require(not isinstance(model, Verifier), "a verifier's radii come from cl.evaluate, as certified_radius")
         with exact_inference(model):
@@ -81,7 +81,7 @@ class Smoothed(Defense):
         if not self.radius_samples:
             return None
         labels, _ = yield from self._vote(example[None], self.radius_samples, generator, ask)
-        share = bounds.lower_bound(int((labels == label).sum()), self.radius_samples, self.alpha)
+        share = confidence.lower_bound(int((labels == label).sum()), self.radius_samples, self.alpha)
         return self.sigma * float(ndtri(share)) if share > 0.5 else None
 
     def _vote(self, inputs: Tensor, count: int, generator: Generator, ask: Ask) -> Job[tuple[Tensor, int | None]]:

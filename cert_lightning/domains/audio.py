@@ -27,6 +27,7 @@ class Audio(Domain):
     name = "audio"
     suffix = ".wav"
     low = -1.0
+    step = 1 / FULL_SCALE
 
     seconds: float | None = None
 

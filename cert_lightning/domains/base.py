@@ -16,6 +16,7 @@ class Domain(ABC):
     suffix: ClassVar[str]
     low: ClassVar[float]
     high: ClassVar[float] = 1.0
+    step: ClassVar[float]  # between neighbouring values that a file can hold
 
     def clip(self, values: Tensor) -> Tensor:
         return values.clamp(self.low, self.high)

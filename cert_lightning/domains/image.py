@@ -33,6 +33,7 @@ class Images(Domain):
     name = "image"
     suffix = ".png"
     low = 0.0
+    step = 1 / 255
 
     size: int | None = None
     crop: float = 1.0

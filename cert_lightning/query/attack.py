@@ -8,13 +8,17 @@ from typing import Any, ClassVar, Literal, TypeVar
 import torch
 from torch import Tensor
 
+from cert_lightning.certify.bound import Norm
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.certify.goal import Goal
 from cert_lightning.domains import Domain
 
 Result = TypeVar("Result")
 Steps = Generator[Tensor, Tensor, Result]  # yields batches of queries, and receives their answers
-Norm = Literal["l2", "linf", "l0"]  # l0 counts pixels, whatever their channels
+
+
+class AttackEnded(BaseException):
+    """Raised inside an attack, where it yields, once its budget is spent or its example is confirmed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,8 @@ class Problem:
     goal: Goal
     domain: Domain
     remaining: Callable[[], int]  # queries left in the budget
+    admit: Callable[[Tensor], Tensor]  # clips a batch and, if the model takes only that, rounds it
+    resolution: float  # the least change to a value that reaches the model: 0 unless queries are rounded
     stream: Callable[[str], torch.Generator]  # this input's random stream for a purpose
     examples: Sequence[Tensor]  # inputs of the attacker's own that may meet the goal
     target: dict[str, Any]  # the model's identity, for a certificate to name
@@ -34,12 +40,10 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What a certifiable attack returns. Other attacks return nothing: the referee keeps their best query."""
+    """What a certifiable attack returns. The referee chooses every attack's example from its queries."""
 
-    alpha: float
     rpqs: int
     certificate: Certificate | None = None
-    example: Tensor | None = None
 
 
 class Attack(ABC):
@@ -54,6 +58,10 @@ class Attack(ABC):
 
     def check(self, budget: int, run_size: int) -> None:  # noqa: B027 (most attacks take any budget)
         """Refuse, before any query, a run that cannot work."""
+
+    def risk(self, run_size: int) -> float | None:
+        """The chance of a false certificate for one input, if it certifies."""
+        return None
 
     def check_input(self, example: Tensor) -> None:  # noqa: B027 (most attacks take any input)
         """Refuse inputs of a kind that the attack cannot handle."""

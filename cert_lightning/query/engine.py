@@ -78,6 +78,7 @@ class Engine:
             self.surrogate["name"] if self.surrogate else None,
             len(inputs),
             frozenset(item.id for item in inputs[:ILLUSTRATED_INPUTS]),
+            getattr(model, "abstains", False),
         )
         self.probe = Probe(self.target, self.plan, [*defenses, *detectors])
         with exact_inference(model):

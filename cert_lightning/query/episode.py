@@ -1,24 +1,27 @@
 """One input from start to end: screen it, attack it, judge the result."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from cert_lightning.certify.bound import Bound
+from cert_lightning.certify.certificate import Certificate
 from cert_lightning.certify.goal import NO_ANSWER, Goal
+from cert_lightning.certify.sampler import chunks
 from cert_lightning.domains import Domain
 from cert_lightning.errors import UsageError, first_line, require
 from cert_lightning.models.verifier import Verifier, check_speech
-from cert_lightning.query.attack import Attack, Outcome, Problem
+from cert_lightning.query.attack import Attack, AttackEnded, Outcome, Problem, Steps
 from cert_lightning.query.guards import Defense
 from cert_lightning.query.illustrator import Illustrator
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.oracle import Oracle
-from cert_lightning.query.record import Record
-from cert_lightning.query.referee import Referee, within
+from cert_lightning.query.record import Record, Status
+from cert_lightning.query.referee import Redraws, Referee
 from cert_lightning.query.scheduler import Job
 from cert_lightning.query.surveillance import Deployed
 from cert_lightning.query.target import labels_of
@@ -54,6 +57,7 @@ class Plan:
     surrogate: str | None
     run_size: int
     illustrated: frozenset[str]  # the inputs that keep pictures for the report
+    abstains: bool
 
 
 class Episode:
@@ -61,64 +65,69 @@ class Episode:
         self.plan, self.item = plan, item
         self.stream = partial(stream, plan.seed, item.id)
         self.ledger = Ledger(plan.budget, overhead=overhead)
-        self.oracle = Oracle(self.ledger, plan.domain, self.stream, plan.defenses, plan.detectors, plan.rounded)
+        self.bound = Bound(plan.attack.norm, None if plan.attack.certifies else plan.attack.epsilon)
         self.record = Record(item.id, label=item.label, target=item.target, surrogate=plan.surrogate)
+        self.record.norm, self.record.epsilon = self.bound.norm, self.bound.epsilon
+        self.oracle: Oracle
         self.enrolment: Tensor | None = None
         self.illustrator: Illustrator | None = None
 
     def run(self) -> Job[Record]:
         try:
             yield from self._play()
-        except Exception as error:  # it ends this input alone, and no result comes of it
+        except Exception as error:  # it ends this input alone
             self.record.status, self.record.message = "error", first_line(error)
-        watch = self.oracle.surveillance
-        rates = [each.false_positives / each.benign for each in watch.detections.values() if each.benign]
-        return replace(
-            self.record,
-            queries=self.ledger.queries,
-            overhead=self.ledger.overhead,
-            detected=watch.by_any.flagged > 0,
-            queries_to_detection=watch.by_any.first,
-            flagged_queries=watch.by_any.flagged,
-            false_positive_rate=min(1.0, sum(rates)) if rates else None,
-            detections=watch.detections,
-        )
+        ledger = self.ledger
+        record = replace(self.record, queries=ledger.queries, overhead=ledger.overhead, unanswered=ledger.unanswered)
+        return self.oracle.surveillance.noted_in(record) if hasattr(self, "oracle") else record
 
     def _play(self) -> Job[None]:
-        clean = self.item.read()
-        if self.plan.verifier:
-            yield from self._enrol(self.plan.verifier, clean)
-        self.plan.domain.check(clean)
-        self.record.clean = clean = self.plan.domain.clip(clean)
-        referee = Referee(self.oracle, clean, self.plan.attack.norm)
-        goal = yield from self._screen(referee)
+        plan, record, clean = self.plan, self.record, self.item.read()
+        if plan.verifier:
+            check_speech(clean)
+        plan.domain.check(clean)
+        self.oracle = Oracle(
+            self.ledger, clean, plan.domain, self.stream, plan.defenses, plan.detectors, self.bound, plan.rounded
+        )
+        if plan.verifier:
+            yield from self._enrol(plan.verifier)
+        record.clean, redraws = self.oracle.clean, Redraws(self.oracle, False)
+        goal = yield from self._screen(redraws)
         if goal is None:
-            self.record.status = "already_wrong"
+            record.status = "already_wrong"
             return
-        self.record.certified_radius = yield from self.oracle.certified_radius(clean, goal.label)
-        if self.item.id in self.plan.illustrated:
-            self.illustrator = Illustrator(self.record, goal)
-        outcome = yield from self._attack(goal, referee)
-        self.record.trace = referee.trace
-        if self.plan.attack.certifies:
-            yield from self._judge_certificate(outcome, goal, referee)
-        else:
-            yield from self._judge_best_query(goal, referee)
-        if self.record.status != "success" and self.oracle.surveillance.rejected:
-            self.record.status = "blocked"
+        record.certified_radius = yield from self.oracle.certified_radius(goal.label)
+        record.alpha = plan.attack.risk(plan.run_size)
+        if self.item.id in plan.illustrated:
+            self.illustrator = Illustrator(record, goal)
+        referee = Referee(redraws, goal, record)
+        try:
+            outcome = yield from self._attack(referee)
+        except Exception:
+            yield from referee.judge()
+            raise
+        succeeded = yield from referee.judge()
+        if outcome:
+            record.rpqs = outcome.rpqs
+        if outcome and outcome.certificate:
+            yield from self._keep_certificate(outcome.certificate)
+        if not plan.attack.certifies:
+            record.success_frequency = record.example_frequency
+        record.status = self._status(record.certificate is not None if plan.attack.certifies else succeeded)
+        if not record.fooled and (reason := self._why_undecided(redraws)):
+            record.status, record.message = "undecided", reason
 
-    def _enrol(self, verifier: Verifier, clip: Tensor) -> Job[None]:
-        check_speech(clip)
+    def _enrol(self, verifier: Verifier) -> Job[None]:
         given = self.item.enrolment() if self.item.enrolment else verifier.enrolment
         if given is None:
             raise UsageError("a verifier needs an enrolment clip")
         self.enrolment = check_speech(given, "the enrolment clip")
         yield from self.oracle.enrol(verifier, self.enrolment)
 
-    def _screen(self, referee: Referee) -> Job[Goal | None]:
+    def _screen(self, redraws: Redraws) -> Job[Goal | None]:
         """The goal, or None if the model's usual answer is wrong already."""
-        prediction = int((yield from referee.redraw(referee.clean)).mode().values)
-        may_abstain = any(defense.abstains for defense in self.plan.defenses)
+        prediction = int((yield from redraws.usual(self.oracle.clean)).mode().values)
+        may_abstain = self.plan.abstains or self.oracle.may_abstain
         require(prediction != NO_ANSWER or may_abstain, "the model gives NaN or no answer for the clean input")
         self.record.prediction = prediction
         if prediction == NO_ANSWER or self.item.label not in (None, prediction):
@@ -126,82 +135,88 @@ class Episode:
         require(self.item.target != prediction, f"the target, {prediction}, is this input's own label")
         return Goal(prediction, self.item.target)
 
-    def _attack(self, goal: Goal, referee: Referee) -> Job[Outcome | None]:
-        plan, attack, clean = self.plan, self.plan.attack, referee.clean
-        examples = [example for example in self.item.examples() if example.shape == clean.shape]
+    def _problem(self, goal: Goal) -> Problem:
+        plan, clean = self.plan, self.oracle.clean
         enrolled = {} if self.enrolment is None else {"enrolment": digest(self.enrolment)}
-        steps = attack.run(
-            Problem(
-                clean.clone(),
-                goal,
-                plan.domain,
-                self.ledger.remaining,
-                self.stream,
-                examples,
-                plan.identity | enrolled,
-                plan.run_size,
-                self.enrolment,
-            )
+        return Problem(
+            clean=clean.clone(),
+            goal=goal,
+            domain=plan.domain,
+            remaining=self.ledger.remaining,
+            admit=self.oracle.admit,
+            resolution=plan.domain.step if plan.rounded else 0.0,
+            stream=self.stream,
+            examples=[example for example in self.item.examples() if example.shape == clean.shape],
+            target=plan.identity | enrolled,
+            run_size=plan.run_size,
+            enrolment=self.enrolment,
         )
-        answer: Any = None
+
+    def _attack(self, referee: Referee) -> Job[Outcome | None]:
+        attack, feedback = self.plan.attack, None
+        steps = attack.run(self._problem(referee.goal))
+        stops_at_success = attack.epsilon is not None and not attack.certifies
         while True:
             try:
-                queries = steps.send(answer)
+                queries = steps.send(feedback)  # type: ignore[arg-type]
             except StopIteration as end:
                 outcome: Outcome | None = end.value
                 return outcome
             if not self.ledger.remaining():
-                return None
-            received, outputs = yield from self.oracle.query(queries, clean.shape)
-            labels = labels_of(outputs)
+                return _end(steps)
+            answers = yield from self.oracle.query(queries)
             if self.illustrator:
-                self.illustrator.observe(received, labels, self.ledger.queries)
-            if not attack.certifies and any(map(goal.is_met, labels.tolist())):
-                referee.observe(received, goal.met(labels))
-                if attack.epsilon is not None and within(referee.best_distance, attack.epsilon):
-                    return None
-            if len(received) < len(queries):
-                return None
-            answer = labels if attack.feedback == "labels" else outputs
+                self.illustrator.observe(answers.received, answers.labels, self.ledger.queries)
+            success = referee.observe(answers)
+            if success and stops_at_success and (yield from referee.confirm(success)):
+                return _end(steps)
+            if len(answers.received) < len(queries):
+                return _end(steps)
+            feedback = answers.labels if attack.feedback == "labels" else answers.outputs
 
-    def _judge_best_query(self, goal: Goal, referee: Referee) -> Job[None]:
-        record = self.record
-        record.status = "failed"
-        if referee.best is not None:
-            frequency = yield from self._keep_example(referee.best, goal, referee)
-            record.success_frequency = frequency
-            if frequency >= 0.5 and within(referee.best_distance, self.plan.attack.epsilon):
-                record.status = "success"
-
-    def _judge_certificate(self, outcome: Outcome | None, goal: Goal, referee: Referee) -> Job[None]:
-        record, samples = self.record, self.plan.referee_samples
-        record.status = "abstained"
-        if outcome is None:
-            return
-        record.alpha, record.rpqs, certificate = outcome.alpha, outcome.rpqs, outcome.certificate
-        if certificate is None or outcome.example is None:
-            return
-        outputs: list[Tensor] = []
-        kept, generator = outputs if self.illustrator else None, self.stream("referee")
-        successes = yield from self.oracle.count_successes(certificate.sampler, goal, samples, generator, kept)
+    def _keep_certificate(self, certificate: Certificate) -> Job[None]:
+        record, generator = self.record, self.stream("referee")
+        outputs = []
+        for rows in chunks(self.plan.referee_samples, certificate.center):
+            outputs.append((yield from self.oracle.consult(certificate.sampler.draw(rows, generator))))
+        if outputs:
+            record.success_frequency = float(certificate.goal.met(labels_of(torch.cat(outputs))).double().mean())
         if self.illustrator:
             self.illustrator.keep_samples(outputs)
-        yield from self._keep_example(outcome.example, goal, referee)
-        record.success_frequency = successes / samples if samples else None
         record.certificate, record.lower_bound = certificate, certificate.lower_bound
         record.center_distance = certificate.distance
-        record.status = "success" if within(certificate.distance, self.plan.attack.epsilon) else "failed"
 
-    def _keep_example(self, example: Tensor, goal: Goal, referee: Referee) -> Job[float]:
-        labels = yield from referee.redraw(example)
-        frequency = float(goal.met(labels).double().mean())
-        self.record.saved_frequency = frequency
-        if not (saved := self.plan.domain.quantize(example)).equal(example):
-            self.record.saved_frequency = float(goal.met((yield from referee.redraw(saved))).double().mean())
-        self.record.l2_distance = float(example.dist(referee.clean))
-        if example.ndim == 1 and self.record.l2_distance and referee.clean.any():
-            self.record.snr = 20 * math.log10(float(referee.clean.norm()) / self.record.l2_distance)
-        self.record.adversarial_label = int(labels.mode().values)
-        self.record.adversarial, self.record.example_frequency = example, frequency
-        self.record.distance = float(referee.distances(example[None]))
-        return frequency
+    def _status(self, succeeded: bool) -> Status:
+        attack = self.plan.attack
+        if succeeded:
+            return "success" if (self.record.center_distance or 0) <= Bound(epsilon=attack.epsilon).limit else "failed"
+        if self.oracle.surveillance.rejected:
+            return "blocked"
+        return "abstained" if attack.certifies else "failed"
+
+    def _why_undecided(self, redraws: Redraws) -> str | None:
+        """No answer is not robustness, unless the model, a defense or a detector is known to withhold answers."""
+        ledger, rejected = self.ledger, self.oracle.surveillance.rejected
+        if not ledger.queries:
+            return "the attack made no query"
+        if self.plan.abstains:
+            return None
+        silent, asked = ledger.unanswered - rejected, ledger.queries - rejected
+        if self.oracle.may_abstain:
+            silent, asked = ledger.silent_rows, ledger.queries + ledger.overhead
+        if silent > asked / 2:
+            return f"the model left {silent / asked:.0%} of the queries unanswered: if it means to, set its `abstains`"
+        if silent and not redraws.shows_scores and self.record.prediction == 1:
+            return "the model answers 1 or a negative label, which means no answer: number its classes from 0"
+        return None
+
+
+def _end(steps: Steps[Outcome | None]) -> Outcome | None:
+    try:
+        steps.throw(AttackEnded())
+    except StopIteration as end:
+        outcome: Outcome | None = end.value
+        return outcome
+    except AttackEnded:
+        pass
+    return None

@@ -10,6 +10,8 @@ class Ledger:
     budget: int
     queries: int = 0
     overhead: int = 0
+    unanswered: int = 0  # of the queries, for whatever reason
+    silent_rows: int = 0  # that the model itself left unanswered, counted only behind a defense that may abstain
 
     def remaining(self) -> int:
         return self.budget - self.queries

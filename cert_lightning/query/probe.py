@@ -36,7 +36,8 @@ class Probe:
 
     def _check_model(self, example: Tensor) -> Tensor:
         self.plan.domain.check(example)
-        example = self.plan.domain.clip(example)
+        admit = self.plan.domain.quantize if self.plan.rounded else self.plan.domain.clip
+        example = admit(example)
         if self.target.verifier:
             check_speech(example)
         self.plan.attack.check_input(example)
@@ -48,7 +49,7 @@ class Probe:
         require((labels_of(twice) != NO_ANSWER).any(), "the model gives NaN or no answer for clean inputs")
         if twice.ndim == 2 and same_outputs(twice[0], twice[1]):
             self.answer = twice[0]
-            in_other_company = self._ask(example, example / 2)[0]
+            in_other_company = self._ask(example, admit(example / 2))[0]
             require(
                 same_outputs(twice[0], in_other_company, ACROSS_BATCHES),
                 "the model's answer depends on the rest of its batch, so samples would not be independent: "

@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
+from cert_lightning.certify.bound import Bound, Norm
+
 if TYPE_CHECKING:  # `report` reads records without torch
     from torch import Tensor
 
     from cert_lightning.certify.certificate import Certificate
 
-Status = Literal["success", "failed", "abstained", "already_wrong", "blocked", "error"]
+Status = Literal["success", "failed", "abstained", "already_wrong", "blocked", "undecided", "error"]
+FOOLED_NOT_CERTIFIED = "fooled, not certified"
 TENSORS = ("clean", "adversarial", "progress", "sample_scores", "sample_successes")
 
 
@@ -36,7 +39,7 @@ class Record:
     center_distance: float | None = None
     lower_bound: float | None = None  # the certified success probability
     success_frequency: float | None = None  # of fresh, unchecked samples
-    example_frequency: float | None = None  # of `adversarial`, on fresh defense noise
+    example_frequency: float | None = None  # of wrong answers to `adversarial`, on fresh draws
     saved_frequency: float | None = None  # the same, once it is rounded to what a file can hold
     l2_distance: float | None = None  # of `adversarial`, whatever the attack's norm
     rpqs: int | None = None
@@ -54,6 +57,10 @@ class Record:
     false_positive_rate: float | None = None  # of the detectors on benign inputs, added up
     snr: float | None = None  # of `adversarial`, in decibels, for a signal
     certified_radius: float | None = None  # of a smoothed classifier at the clean input
+    norm: Norm = "l2"
+    epsilon: float | None = None  # the bound on the example
+    wrong_answers: int | None = 0  # to queries within the bound. None in formats 1 and 2, which kept no count.
+    unanswered: int = 0  # queries that were rejected, or got an abstention or NaN
     detections: dict[str, Detection] = field(default_factory=dict, repr=False)
     trace: list[tuple[int, float]] = field(default_factory=list, repr=False)
     clean: Tensor | None = field(default=None, repr=False)
@@ -67,7 +74,39 @@ class Record:
 
     @property
     def attacked(self) -> bool:
-        return self.status not in ("already_wrong", "error")
+        return self.status not in ("already_wrong", "undecided", "error")
+
+    @property
+    def fooled(self) -> bool:
+        """Whether the model is wrong within the bound at least as often as right, with or without a certificate."""
+        return self.status != "already_wrong" and self._error_rate >= 0.5
+
+    @property
+    def undecided(self) -> bool:
+        """The attack broke off or got no answers, so the input says nothing about the model."""
+        queries_lost = self.wrong_answers is None and self.alpha is not None and self.example_frequency is None
+        return not self.fooled and (self.status in ("undecided", "error") or queries_lost)
+
+    @property
+    def accuracy(self) -> float | None:
+        """Under attack: how often the model is right about the example."""
+        if self.status == "already_wrong":
+            return 0.0
+        return None if self.undecided else 1 - self._error_rate
+
+    @property
+    def outcome(self) -> str:
+        """The status in words."""
+        if self.fooled and self.status != "success":
+            return FOOLED_NOT_CERTIFIED if self.alpha and self.lower_bound is None else f"fooled, {self.status}"
+        return self.status.replace("_", " ")
+
+    @property
+    def _error_rate(self) -> float:
+        """A wrong answer counts in full if there is no example to measure."""
+        if self.example_frequency is None:
+            return float(bool(self.wrong_answers))
+        return self.example_frequency if (self.distance or 0) <= Bound(self.norm, self.epsilon).limit else 0.0
 
     def row(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in COLUMNS}

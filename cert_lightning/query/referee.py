@@ -1,56 +1,144 @@
-"""Judges an attack from outside its budget."""
+"""One rule for judging every attack: from its answered queries to an example, and how often that fools the model."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from cert_lightning.certify.sampler import chunks
-from cert_lightning.query.attack import Norm
-from cert_lightning.query.oracle import Oracle
+from cert_lightning.certify.goal import Goal
+from cert_lightning.query.candidates import Candidate, Candidates
+from cert_lightning.query.oracle import Answers, Oracle
+from cert_lightning.query.record import Record
 from cert_lightning.query.scheduler import Job
 from cert_lightning.query.target import labels_of, same_outputs
 
 FIRST_DRAWS = 3
 RANDOM_DRAWS = 40
-ROUNDING_SLACK = 1e-6  # lets a point projected onto the radius in float32 count as within it
+RECHECKS = (1, 1, 2, 4, 8)  # in groups, so that a lucky draw costs few queries
+CHOOSING_DRAWS = sum(RECHECKS)
+
+
+class Redraws:
+    """Fresh answers to one input, outside the budget. It notices whether the model is random."""
+
+    def __init__(self, oracle: Oracle, random: bool) -> None:
+        self.oracle = oracle
+        self.random = random or any(defense.random for defense in oracle.defenses)
+        self.shows_scores = False
+
+    def usual(self, example: Tensor) -> Job[Tensor]:
+        """A few labels, or many once the model is known to be random."""
+        outputs = yield from self.oracle.repeat(example, FIRST_DRAWS)
+        self.shows_scores = outputs.ndim == 2
+        self.random |= not same_outputs(outputs, outputs[:1])
+        if self.random:
+            outputs = torch.cat([outputs, (yield from self.oracle.repeat(example, RANDOM_DRAWS - FIRST_DRAWS))])
+        return labels_of(outputs)
+
+    def labels(self, example: Tensor, if_random: int, otherwise: int = FIRST_DRAWS) -> Job[Tensor]:
+        """A deterministic model gets the example alone, since its rounding may depend on the batch."""
+        if not self.random:
+            count = 1 if self.shows_scores else otherwise  # labels that repeat are weaker proof than scores that do
+            labels = labels_of((yield from self.oracle.repeat(example, count, alone=True)))
+            self.random = len(labels.unique()) > 1
+            if not self.random:
+                return labels
+        return labels_of((yield from self.oracle.repeat(example, if_random)))
 
 
 class Referee:
-    def __init__(self, oracle: Oracle, clean: Tensor, norm: Norm) -> None:
-        self.oracle, self.clean, self.norm = oracle, clean, norm
-        self.random = any(defense.random for defense in oracle.defenses)
-        self.best: Tensor | None = None
-        self.best_distance = math.inf
-        self.trace: list[tuple[int, float]] = []  # the query count and distance of each improvement
+    """Writes into the record what the attack's queries prove, whatever becomes of the attack."""
 
-    def distances(self, inputs: Tensor) -> Tensor:
-        offsets = inputs - self.clean
-        if self.norm == "l0":
-            return (offsets.any(1) if offsets.ndim == 4 else offsets).flatten(1).count_nonzero(1).float()
-        return offsets.flatten(1).abs_().amax(1) if self.norm == "linf" else offsets.flatten(1).norm(dim=1)
+    def __init__(self, redraws: Redraws, goal: Goal, record: Record) -> None:
+        self.redraws, self.goal, self.record = redraws, goal, record
+        self.oracle, self.clean, self.bound = redraws.oracle, redraws.oracle.clean, redraws.oracle.bound
+        self.any_wrong = Goal(goal.label)  # a wrong label counts against the model, also if it is not the target
+        self.candidates = {goal: Candidates(), self.any_wrong: Candidates()}
+        self.confirmed: Candidate | None = None
+        self.doubtful = False  # a success has failed to hold up
 
-    def observe(self, received: Tensor, fooled: Tensor) -> None:
-        """Keep the nearest query that fooled the model."""
-        distance, index = self.distances(received).masked_fill_(~fooled, math.inf).min(0)
-        if distance < self.best_distance:
-            self.best, self.best_distance = received[index].clone(), float(distance)
-            self.trace.append((self.oracle.ledger.queries - len(received) + int(index) + 1, self.best_distance))
+    def observe(self, answers: Answers) -> Candidate | None:
+        """Take note of answered queries. Returns one that met the goal within the bound, if any did."""
+        if not any(map(self.any_wrong.is_met, answers.labels.tolist())):
+            return None
+        distances = self.bound.distances(answers.received, self.clean)
+        self._extend_trace(distances.masked_fill(~self.goal.met(answers.labels), math.inf))
+        within = distances <= self.bound.limit
+        self._count_wrong(answers.labels[within])
+        added = {}
+        for goal, candidates in self.candidates.items():
+            if (rows := goal.met(answers.labels) & within).any():
+                added[goal] = candidates.add(answers.received[rows], distances[rows])
+        return added.get(self.goal)
 
-    def redraw(self, example: Tensor) -> Job[Tensor]:
-        """The labels of fresh queries of one input: a few, or many once the model is known to be random."""
-        outputs = yield from self._repeat(example, FIRST_DRAWS)
-        self.random |= not same_outputs(outputs, outputs[:1])
-        if self.random:
-            outputs = torch.cat([outputs, (yield from self._repeat(example, RANDOM_DRAWS - FIRST_DRAWS))])
-        return labels_of(outputs)
+    def confirm(self, success: Candidate) -> Job[bool]:
+        """Whether it holds up, so that the attack may end. Once one draw is known not to decide, asking is billed."""
+        if (self.redraws.random or self.doubtful) and not (yield from self._recheck(success)):
+            return False
+        if not self.redraws.random:
+            success, frequency = yield from self._choose(self.goal)
+            if frequency < 1:
+                self.doubtful = True
+                return False
+        self.confirmed = success
+        return True
 
-    def _repeat(self, example: Tensor, count: int) -> Job[Tensor]:
-        outputs = []
-        for rows in chunks(count, example):
-            outputs.append((yield from self.oracle.consult(example.expand(rows, *example.shape).clone())))
-        return torch.cat(outputs)
+    def judge(self) -> Job[bool]:
+        """Put the best example into the record. Returns whether it meets the goal on at least half of fresh draws."""
+        for goal, candidates in self.candidates.items():
+            if not candidates.ladder:
+                continue
+            candidate = self.confirmed or (yield from self._choose(goal))[0]
+            labels = yield from self.redraws.labels(candidate.example, RANDOM_DRAWS)
+            if not self.redraws.random and not goal.met(labels).any():  # a fluke of the batch, or a rare draw?
+                labels = yield from self.redraws.labels(candidate.example, RANDOM_DRAWS, RANDOM_DRAWS)
+            if self.redraws.random or goal.met(labels).all():
+                yield from self._keep(candidate, labels)
+                return _frequency(self.goal, labels) >= 0.5
+        return False
+
+    def _extend_trace(self, distances: Tensor) -> None:
+        trace, (distance, row) = self.record.trace, distances.min(0)
+        if distance < (trace[-1][1] if trace else math.inf):
+            trace.append((self.oracle.ledger.queries - len(distances) + int(row) + 1, float(distance)))
+
+    def _count_wrong(self, labels: Tensor) -> None:
+        self.record.wrong_answers = (self.record.wrong_answers or 0) + int(self.any_wrong.met(labels).sum())
+
+    def _recheck(self, success: Candidate) -> Job[bool]:
+        """The attacker sends it again, as queries like any other, until a draw misses."""
+        for count in RECHECKS:
+            if count > self.oracle.ledger.remaining():
+                return False
+            answers = yield from self.oracle.query(success.example.expand(count, *self.clean.shape))
+            self._count_wrong(answers.labels)
+            met = self.goal.met(answers.labels)
+            success.repeats += int(met.sum())
+            if not met.all():
+                self.redraws.random |= bool(met.any())
+                return False
+        return True
+
+    def _choose(self, goal: Goal) -> Job[tuple[Candidate, float]]:
+        """The candidate that meets the goal most often, and of those the nearest."""
+        frequencies = {}
+        for candidate in self.candidates[goal].nearest_first():
+            labels = yield from self.redraws.labels(candidate.example, CHOOSING_DRAWS)
+            frequencies[candidate] = _frequency(goal, labels)
+            if frequencies[candidate] == 1:
+                break
+        return max(frequencies.items(), key=lambda pair: pair[1])
+
+    def _keep(self, candidate: Candidate, labels: Tensor) -> Job[None]:
+        record, example, domain = self.record, candidate.example, self.oracle.domain
+        record.adversarial, record.adversarial_label = example, int(labels.mode().values)
+        record.distance, record.l2_distance = candidate.distance, float(example.dist(self.clean))
+        record.example_frequency = record.saved_frequency = _frequency(self.any_wrong, labels)
+        if example.ndim == 1 and record.l2_distance and self.clean.any():
+            record.snr = 20 * math.log10(float(self.clean.norm()) / record.l2_distance)
+        if not (saved := domain.quantize(example)).equal(example):
+            record.saved_frequency = _frequency(self.any_wrong, (yield from self.redraws.labels(saved, RANDOM_DRAWS)))
 
 
-def within(distance: float, epsilon: float | None) -> bool:
-    return epsilon is None or distance <= epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
+def _frequency(goal: Goal, labels: Tensor) -> float:
+    return int(goal.met(labels).sum()) / len(labels)

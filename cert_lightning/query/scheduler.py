@@ -20,6 +20,7 @@ class Request:
     """Rows for the model. The scheduler fills in the rest before the job resumes."""
 
     inputs: Tensor
+    alone: bool = False  # each row gets a call of its own
     outputs: list[Tensor] = field(default_factory=list)
     answered: int = 0
     seen: int = 0  # rows that reached the model, those of a failed batch included
@@ -58,8 +59,9 @@ class Scheduler(Generic[Result]):
         return rows > 0 and rows >= self._capacity()
 
     def _capacity(self) -> int:
-        inputs = self.waiting[0][1].inputs
-        return min(self.batch_size.rows, max(1, BATCH_BYTES * len(inputs) // inputs.nbytes))
+        oldest = self.waiting[0][1]
+        fitting = BATCH_BYTES * len(oldest.inputs) // oldest.inputs.nbytes
+        return 1 if oldest.alone else min(self.batch_size.rows, max(1, fitting))
 
     def _step(self) -> Iterator[Result]:
         self._answer(self._next_batch())
@@ -75,9 +77,10 @@ class Scheduler(Generic[Result]):
 
     def _next_batch(self) -> list[Part]:
         """The oldest rows, all of one shape: nothing is ever padded."""
-        room, shape, parts = self._capacity(), self.waiting[0][1].inputs.shape[1:], []
+        oldest = self.waiting[0][1]
+        room, shape, parts = self._capacity(), oldest.inputs.shape[1:], []
         for _, request in self.waiting:
-            if room and request.inputs.shape[1:] == shape:
+            if room and request.inputs.shape[1:] == shape and request.alone == oldest.alone:
                 parts.append((request, request.inputs[request.answered : request.answered + room]))
                 room -= len(parts[-1][1])
         return parts

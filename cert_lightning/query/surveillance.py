@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from cert_lightning.query.benign import Benign
 from cert_lightning.query.guards import Detector
 from cert_lightning.query.ledger import Ledger
-from cert_lightning.query.record import Detection
+from cert_lightning.query.record import Detection, Record
 from cert_lightning.streams import stream
 
 
@@ -60,6 +60,17 @@ class Surveillance:
             self._count(self.by_any, flagged)
             self.rejected += int(rejected.sum())
         return rejected
+
+    def noted_in(self, record: Record) -> Record:
+        rates = [each.false_positives / each.benign for each in self.detections.values() if each.benign]
+        return replace(
+            record,
+            detected=self.by_any.flagged > 0,
+            queries_to_detection=self.by_any.first,
+            flagged_queries=self.by_any.flagged,
+            false_positive_rate=min(1.0, sum(rates)) if rates else None,
+            detections=self.detections,
+        )
 
     def _count(self, detection: Detection, flags: Tensor) -> None:
         detection.flagged += int(flags.sum())

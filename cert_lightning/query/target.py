@@ -70,7 +70,15 @@ def labels_of(outputs: Tensor) -> Tensor:
     if outputs.ndim == 1:
         return outputs
     top, labels = outputs.max(1)
-    return labels if math.isfinite(sum(top.tolist())) else labels.masked_fill_(~top.isfinite(), NO_ANSWER)
+    if math.isfinite(sum(top.tolist())):
+        return labels
+    wins_outright = (outputs == torch.inf).sum(1) == 1
+    return labels.masked_fill_(top.isnan() | ~(top.isfinite() | wins_outright), NO_ANSWER)
+
+
+def withheld(outputs: Tensor, rows: Tensor) -> Tensor:
+    """The outputs, with no answer in these rows."""
+    return outputs.masked_fill(rows, NO_ANSWER) if outputs.ndim == 1 else outputs.masked_fill(rows[:, None], torch.nan)
 
 
 @contextmanager

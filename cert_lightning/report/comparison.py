@@ -8,17 +8,20 @@ from typing import Any
 from cert_lightning.files import write_atomically
 from cert_lightning.report.paper import CAVEAT, printed_figures
 from cert_lightning.report.runs import Run
-from cert_lightning.report.tables import Show, Table, as_text, number, percent, with_interval
+from cert_lightning.report.tables import Show, Table, as_text, bound_in_words, number, percent, with_interval
 from cert_lightning.runs.summary import csv_text
 
 COLUMNS: dict[str, tuple[str, Show]] = {
     "clean_accuracy": ("Clean accuracy", percent),
     "accuracy_under_attack": ("Accuracy under attack", percent),
+    "undecided_rate": ("Undecided", percent),
     "success_rate": ("Success", percent),
     "quiet_rate": ("Success at 30 dB", percent),
     "queries": ("Queries", number),
-    "l2_distance": ("l2 distance", number),
-    "center_distance": ("Centre", number),
+    "l2_distance": ("Example, l2", number),
+    "center_distance": ("Centre, l2", number),
+    "saved_rate": ("Survive saving", percent),
+    "unanswered_rate": ("Unanswered", percent),
     "snr": ("SNR, dB", number),
     "detection_rate": ("Detected", percent),
 }
@@ -27,10 +30,11 @@ LEGEND = "Brackets hold 95% intervals. Distances are over the successes, and que
 
 def comparison(runs: dict[str, Run], intervals: bool = True) -> Table:
     """A row for each named run. Columns that no run has a value for are left out."""
-    header = ["Run", "Inputs", *(title for title, _ in COLUMNS.values()), "False positives", "The paper"]
+    header = ["Run", "Bound", "Inputs", *(title for title, _ in COLUMNS.values()), "False positives", "The paper"]
     rows = [
         [
             name,
+            bound_in_words(run.summary),
             str(len(run.records)),
             *(
                 with_interval(run.summary["details"][key], show) if intervals else show(run.summary[key])
@@ -63,4 +67,10 @@ def _exact(run: Run) -> dict[str, Any]:
         for key in ("value", "low", "high")
     }
     others = {"false_positive_rate": run.summary["false_positive_rate"], "paper": "; ".join(printed_figures(run))}
-    return {**run.axes, "inputs": len(run.records), **figures, **others}
+    return {
+        **run.axes,
+        "inputs": len(run.records),
+        **figures,
+        **others,
+        **{name: run.summary[name] for name in ("norm", "epsilon")},
+    }

@@ -3,7 +3,7 @@
 from statistics import median
 
 from cert_lightning.report.runs import Run
-from cert_lightning.report.tables import number, percent
+from cert_lightning.report.tables import bound_in_words, number, percent
 
 MOST_NAMED = 4
 
@@ -18,6 +18,8 @@ def findings(runs: dict[str, Run]) -> list[str]:
             sentences.append(_overall(group, several))
         else:
             sentences += [_one(name if len(runs) > 1 else "The attack", run) for name, run in group.items()]
+    if undecided := sum(run.summary["undecided"] for run in runs.values()):
+        sentences.append(f"{undecided} inputs are undecided: an error or a lack of answers says nothing of robustness.")
     detectors = dict.fromkeys(name for run in started.values() for name in run.summary["detectors"])
     return sentences + [_detection(name, list(started.values())) for name in detectors]
 
@@ -31,21 +33,23 @@ def _accuracy(runs: list[Run]) -> str:
 
 
 def _one(name: str, run: Run) -> str:
-    summary, share = run.summary, f"{len(run.successes)} of {len(run.attacked)} inputs"
-    cost = f"with {number(summary['queries'])} queries an input"
-    if not run.successes:
-        return f"{name} succeeded on {share}, {cost}."
-    loudness = (
-        "" if summary["snr"] is None else f" Its examples have a signal-to-noise ratio of {summary['snr']:.0f} dB."
-    )
-    if not run.certifies:
-        return (
-            f"{name} succeeded on {share}, at a mean l2 distance of {number(summary['l2_distance'])}, {cost}.{loudness}"
+    summary, total = run.summary, len(run.attacked)
+    fooled = sum(record.fooled for record in run.attacked)
+    sentences = [
+        f"{name} fooled the model on {fooled} of {total} inputs, {bound_in_words(summary)}, "
+        f"with {number(summary['queries'])} queries an input."
+    ]
+    if summary["l2_distance"] is not None:
+        loudness = "" if summary["snr"] is None else f", with a signal-to-noise ratio of {summary['snr']:.0f} dB"
+        sentences.append(f"Its examples lie at a mean l2 distance of {number(summary['l2_distance'])}{loudness}.")
+    if run.certifies:
+        sentences.append(
+            f"For {len(run.successes)} of {total} it proved that at least {100 * run.settings['model.attack.p']:g}% "
+            "of the samples around a centre fool the model."
         )
-    return (
-        f"{name} proved for {share} that at least {100 * run.settings['model.attack.p']:g}% of the samples around a "
-        f"centre fool the model, at a mean l2 distance of {number(summary['center_distance'])}, {cost}.{loudness}"
-    )
+    if summary["center_distance"] is not None:
+        sentences.append(f"The centres, which are not examples, lie at {number(summary['center_distance'])}.")
+    return " ".join(sentences)
 
 
 def _overall(runs: dict[str, Run], several: str) -> str:

@@ -29,12 +29,12 @@ class Picture:
 
 class Gallery:
     def __init__(self, runs: list[Run]) -> None:
-        """Of one run it shows the first successes. Of many, one each, with the certifiable runs first."""
+        """Of one run it shows the first examples. Of many, one each, with the certifiable runs first."""
         if len(runs) == 1:
-            chosen = [(record.id, runs[0], record) for record in runs[0].successes]
+            chosen = [(record.id, runs[0], record) for record in runs[0].with_examples]
         else:
-            ordered = sorted((run for run in runs if run.successes), key=lambda run: not run.certifies)
-            chosen = [(f"{run.title}: {run.successes[0].id}", run, run.successes[0]) for run in ordered]
+            ordered = sorted((run for run in runs if run.with_examples), key=lambda run: not run.certifies)
+            chosen = [(f"{run.title}: {run.with_examples[0].id}", run, run.with_examples[0]) for run in ordered]
         shown = [(name, run, read_record(run.folder, record.id, "np")) for name, run, record in chosen[:IMAGES]]
         self.shown = shown[:CLIPS] if any(record.snr is not None for *_, record in shown) else shown
 

@@ -51,6 +51,11 @@ class Run:
         return [record for record in self.records if record.status == "success"]
 
     @property
+    def with_examples(self) -> list[Record]:
+        shown = (record for record in self.records if record.fooled or record.status == "success")
+        return [record for record in shown if record.distance is not None]
+
+    @property
     def noise(self) -> tuple[str, float, float | None] | None:
         """The certified noise's family, width and beta."""
         if not self.certifies:

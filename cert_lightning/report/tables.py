@@ -23,18 +23,29 @@ def percent(value: float | None) -> str:
 
 METRICS: dict[str, tuple[str, Show]] = {
     "clean_accuracy": ("Clean accuracy", percent),
-    "accuracy_under_attack": ("Accuracy under attack, checked example", percent),
-    "accuracy_under_unchecked_sample": ("Accuracy under attack, one unchecked sample", percent),
+    "accuracy_under_attack": ("Accuracy under attack, {bound}", percent),
+    "accuracy_under_unchecked_sample": ("The same, for one unchecked sample", percent),
+    "undecided_rate": ("Undecided inputs", percent),
     "success_rate": ("Success rate", percent),
     "certified_rate": ("Certified rate", percent),
     "quiet_rate": ("Success rate at 30 dB or better", percent),
+    "sample_distance": ("Example distance", number),
     "center_distance": ("Centre distance", number),
-    "sample_distance": ("Sample distance", number),
+    "saved_rate": ("Examples that survive saving", percent),
     "snr": ("Signal-to-noise ratio, dB", number),
     "certified_radius": ("The smoothed model's certified radius", number),
     "queries": ("Queries", number),
+    "unanswered_rate": ("Queries left unanswered", percent),
     "rpqs": ("Randomized parallel queries", number),
 }
+
+
+def bound_in_words(summary: dict[str, Any]) -> str:
+    if summary["epsilon"] is None:
+        return "at any distance"
+    levels = 255 * summary["epsilon"]
+    is_whole = summary["norm"] == "linf" and abs(levels - round(levels)) < 1e-4
+    return f"within {summary['norm']} {round(levels)}/255" if is_whole else f"within {summary['norm']} {levels / 255:g}"
 
 
 def interval(detail: dict[str, Any], show: Show) -> str:
@@ -51,6 +62,7 @@ def summary_table(summary: dict[str, Any]) -> Table:
     for name, (title, show) in METRICS.items():
         if (detail := summary["details"][name])["count"]:
             median = number(detail.get("median"))
+            title = title.format(bound=bound_in_words(summary))
             rows.append((title, show(detail["value"]), interval(detail, show), median, str(detail["count"])))
     return rows
 
@@ -77,6 +89,10 @@ def notes(summary: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
         f"The attack made {summary['total_queries']:,} queries. "
         f"Checks, defenses and detectors sent the model {summary['total_overhead']:,} more rows.",
     ]
+    if summary["fooled_not_certified"]:
+        lines.append(f"Fooled, not certified: {summary['fooled_not_certified']}. They count against the accuracy.")
+    if summary["undecided"]:
+        lines.append(f"Undecided: {summary['undecided']}. They are left out of the accuracy under attack.")
     if summary["expected_false_certificates"]:
         lines.append(f"Expected number of false certificates: at most {summary['expected_false_certificates']:.3g}.")
     if summary["surrogate"]:

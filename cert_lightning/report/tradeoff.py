@@ -33,8 +33,8 @@ def attack_table(results: Results) -> Table:
         benign = detector["false_positive_rate"]
         cells = [f"{each['detection_rate']['value'] or 0:.0%} / {_flagged_queries(each):.1%}" for each in found]
         table.append((name, f"{percent(benign['value'])} of {benign['count']:,}", *cells))
-    rows = [("Certified", "certified_rate", percent), ("Centre", "center_distance", number)]
-    for title, key, show in [*rows, ("Example", "sample_distance", number), ("Queries", "queries", number)]:
+    rows = [("Certified", "certified_rate", percent), ("Example", "sample_distance", number)]
+    for title, key, show in [*rows, ("Centre", "center_distance", number), ("Queries", "queries", number)]:
         table.append((title, "", *(show(attack["summary"][key]) for attack in attacks)))
     return table
 

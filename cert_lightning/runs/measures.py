@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from cert_lightning.certify import bounds
+from cert_lightning.certify import confidence
 from cert_lightning.query.record import Detection, Record
 
 TAIL = 0.025
@@ -39,7 +39,10 @@ def share(values: Values) -> dict[str, float]:
 def proportion(total: float, count: int) -> dict[str, float]:
     if not count:
         return {"value": math.nan, "low": math.nan, "high": math.nan, "count": 0}
-    low, high = bounds.lower_bound(math.floor(total), count, TAIL), bounds.upper_bound(math.ceil(total), count, TAIL)
+    low, high = (
+        confidence.lower_bound(math.floor(total), count, TAIL),
+        confidence.upper_bound(math.ceil(total), count, TAIL),
+    )
     return {"value": total / count, "low": low, "high": high, "count": count}
 
 
@@ -72,14 +75,14 @@ def of_successes(value: Callable[[Record], float | None]) -> Callable[[Record], 
     return lambda record: value(record) if record.status == "success" else None
 
 
-def accuracy_under_attack(checked: bool) -> Measure:
-    def value(record: Record) -> float | None:
-        if record.status != "success":
-            return None if record.status == "error" else record.attacked
-        frequency = record.example_frequency if checked else record.success_frequency
-        return None if frequency is None else 1 - frequency
+def _accuracy_under_unchecked_sample(record: Record) -> float | None:
+    if record.lower_bound is None:
+        return record.accuracy
+    return None if record.success_frequency is None else 1 - record.success_frequency
 
-    return Measure(share, value)
+
+def _survives_saving(record: Record) -> float | None:
+    return record.saved_frequency >= 0.5 if record.fooled and record.saved_frequency is not None else None
 
 
 def detection_measures(detector: str | None) -> dict[str, Measure]:
@@ -115,8 +118,13 @@ MEASURES = {
     "clean_accuracy": Measure(
         share, lambda record: None if None in (record.label, record.prediction) else record.label == record.prediction
     ),
-    "accuracy_under_attack": accuracy_under_attack(checked=True),
-    "accuracy_under_unchecked_sample": accuracy_under_attack(checked=False),
+    "accuracy_under_attack": Measure(share, lambda record: record.accuracy),
+    "accuracy_under_unchecked_sample": Measure(share, _accuracy_under_unchecked_sample),
+    "undecided_rate": Measure(share, lambda record: record.undecided),
+    "unanswered_rate": Measure(
+        spread_of_shares, lambda record: record.unanswered / record.queries if record.queries else None
+    ),
+    "saved_rate": Measure(share, _survives_saving),
     "success_rate": Measure(share, of_attacked(lambda record: record.status == "success")),
     "certified_rate": Measure(share, of_attacked(lambda record: record.alpha and record.lower_bound is not None)),
     "queries": Measure(size, of_attacked(lambda record: record.queries)),

@@ -39,11 +39,29 @@ class CleanAccuracy(RecordMetric):
 
 
 class AccuracyUnderAttack(RecordMetric):
-    """The share of inputs that withstand the checked example or, if not `checked`, one fresh sample."""
+    """How often the model is right about each input's example or, if not `checked`, a certificate's fresh sample."""
 
     def __init__(self, checked: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.measure = measures.accuracy_under_attack(checked)
+        self.measure = MEASURES["accuracy_under_attack" if checked else "accuracy_under_unchecked_sample"]
+
+
+class UndecidedRate(RecordMetric):
+    """The share of inputs that ended in an error or went unanswered, and so are left out of the accuracy."""
+
+    measure = MEASURES["undecided_rate"]
+
+
+class UnansweredRate(RecordMetric):
+    """The share of an input's queries that were rejected, or got an abstention or NaN."""
+
+    measure = MEASURES["unanswered_rate"]
+
+
+class SavedRate(RecordMetric):
+    """The share of examples that still fool the model once they are rounded to what a file can hold."""
+
+    measure = MEASURES["saved_rate"]
 
 
 class SuccessRate(RecordMetric):

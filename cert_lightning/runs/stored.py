@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from cert_lightning import tensor_files
 from cert_lightning.errors import require
@@ -25,7 +26,19 @@ def read_record(folder: Path, input_id: str, tensors: str | None = None) -> Reco
     with tensor_files.read(path_of(folder, "records", input_id), "record", tensors or "np") as (fields, file):
         fields["trace"] = [tuple(point) for point in fields["trace"]]
         fields["detections"] = {name: Detection(**found) for name, found in fields.get("detections", {}).items()}
+        if "wrong_answers" not in fields:
+            fields |= _added_in_format_3(fields, read_manifest(folder)["settings"])
         return Record(**fields, **{name: file.get_tensor(name) for name in file.keys() if tensors})  # noqa: SIM118
+
+
+def _added_in_format_3(fields: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Earlier records leave the bound to the run's settings. A certificate's `epsilon` bounded only its centre."""
+    if "model.attack.p" in settings:
+        cut_off = fields["alpha"] is None and fields["status"] in ("abstained", "blocked")
+        return {"wrong_answers": None, "alpha": settings["model.attack.alpha"] if cut_off else fields["alpha"]}
+    is_sparse = settings["model.attack.class_path"].endswith(("PointWise", "SparseEvo"))
+    norm = settings.get("model.attack.norm", "l0" if is_sparse else "l2")
+    return {"wrong_answers": None, "norm": norm, "epsilon": settings.get("model.attack.epsilon")}
 
 
 def outlines(folder: Path) -> Iterator[Record]:

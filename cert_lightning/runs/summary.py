@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cert_lightning.files import write_atomically
-from cert_lightning.query.record import COLUMNS, Record
+from cert_lightning.query.record import COLUMNS, FOOLED_NOT_CERTIFIED, Record
 from cert_lightning.runs import measures
 from cert_lightning.runs.measures import MEASURES, Measure
 
@@ -26,6 +26,10 @@ def summarise(records: Sequence[Record]) -> dict[str, Any]:
         "format": FORMAT,
         "inputs": len(records),
         "statuses": dict(Counter(record.status for record in records)),
+        "undecided": sum(record.undecided for record in records),
+        "fooled_not_certified": sum(record.outcome == FOOLED_NOT_CERTIFIED for record in records),
+        "norm": next((record.norm for record in records), None),
+        "epsilon": next((record.epsilon for record in records), None),
         **{name: detail["value"] for name, detail in details.items()},
         "false_positive_rate": _compute(measures.FALSE_POSITIVE_RATE, records)["value"],
         "total_queries": sum(record.queries for record in records),
@@ -83,4 +87,11 @@ def _warnings(records: Sequence[Record], accuracy_at_most: float | None) -> list
         warnings.append("Clean accuracy is low: check the labels' order, and the model's normalisation.")
     if errors := [record for record in records if record.status == "error"]:
         warnings.append(f"{len(errors)} of the inputs ended in an error, first {errors[0].id}: {errors[0].message}")
+    if silent := [record for record in records if record.status == "undecided"]:
+        warnings.append(f"{len(silent)} of the inputs are undecided, first {silent[0].id}: {silent[0].message}")
+    if earlier := sum(record.wrong_answers is None and record.attacked for record in records):
+        warnings.append(
+            f"{earlier} of the records are from release 0.2 or before, which could miss that a model was fooled. "
+            "Those with no certificate from a certifiable attack count as undecided. Delete one to attack it again."
+        )
     return warnings

@@ -17,7 +17,7 @@ from cert_lightning.runs.folder import RunFolder
 from cert_lightning.runs.measures import MEASURES
 from cert_lightning.runs.stored import read_record
 
-LIVE = ("success_rate", "certified_rate", "queries", "center_distance", "sample_distance")
+LIVE = ("success_rate", "certified_rate", "queries", "sample_distance", "center_distance")
 ROWS_WITH_MEDIA = 100
 
 

@@ -4,8 +4,6 @@ grid:
   defense:
     none: null
     Blacklight: configs/defenses/blacklight.yaml
-    RAND-Pre: configs/defenses/rand-pre.yaml
-    RAND-Post: configs/defenses/rand-post.yaml
     TRADES linf: {model.target: cifar10-resnet20-trades-linf}
     TRADES l2: {model.target: cifar10-resnet20-trades-l2}
   attack: configs/axes/attacks.yaml

@@ -1,9 +1,7 @@
-# Both certifiable searches against the two random defenses.
-base: [configs/attack/cifar10.yaml, {data.limit: 110}]
+# Both certifiable searches and all standard attacks against the two random defenses.
+base: [configs/attack/cifar10.yaml, {model.budget: 1000, data.limit: 20}]
 grid:
   defense:
     RAND-Pre: configs/defenses/rand-pre.yaml
     RAND-Post: configs/defenses/rand-post.yaml
-  search:
-    default: {model.budget: 450}
-    paper: {model.attack.search: paper, model.budget: 10000}
+  attack: configs/axes/attacks.yaml

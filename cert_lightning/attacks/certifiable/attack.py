@@ -1,6 +1,9 @@
-"""The certifiable attack (Hong et al., 2024): search, certify, then sample until an example works."""
+"""The certifiable attack (Hong et al., 2024): search for a centre, and certify it."""
 
-import math
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any, Literal
 
 import torch
@@ -11,14 +14,15 @@ from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import PaperSearch
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
-from cert_lightning.certify.certificate import Certificate
 from cert_lightning.certify.denoising import DiffusionDenoiser
 from cert_lightning.certify.noise import Gaussian, Noise
-from cert_lightning.errors import require
+from cert_lightning.certify.sequential import flawless_samples, typical_samples
+from cert_lightning.errors import AuditWarning, require
 from cert_lightning.models.identity import Model
-from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
+from cert_lightning.query.attack import Attack, AttackEnded, Outcome, Problem, Steps
 
 DEFAULT_NOISE = Gaussian(0.025)
+GOOD_CENTER = 0.4  # fails this share of the times that p allows
 SEARCHES: dict[str, type[Search]] = {"guided": GuidedSearch, "paper": PaperSearch}
 
 
@@ -64,13 +68,18 @@ class Certifiable(Attack):
         self.denoiser = DiffusionDenoiser(denoiser) if isinstance(denoiser, str) else denoiser
 
     def check(self, budget: int, run_size: int) -> None:
-        alpha = self._alpha(run_size)
-        flawless_test = math.ceil(math.log(level_of_try(alpha, 1)) / math.log(self.p))
-        fewest = self.search.fewest_queries(self.p, alpha) + flawless_test
-        require(
-            budget >= fewest,
-            f"a budget of {budget} cannot prove p = {self.p:g}: that takes {fewest} queries or more",
-        )
+        alpha = self.risk(run_size)
+        searching, level = self.search.fewest_queries(self.p, alpha), level_of_try(alpha, 1)
+        fewest = searching + flawless_samples(self.p, level)
+        usual = searching + round(typical_samples(1 - GOOD_CENTER * (1 - self.p), self.p, level))
+        claim = f"prove p = {self.p:g}: that takes"
+        require(budget >= fewest, f"a budget of {budget} cannot {claim} {fewest} queries or more")
+        if budget < usual:
+            message = f"a budget of {budget} can hardly {claim} about {usual} queries, besides the search's"
+            warnings.warn(message, AuditWarning, stacklevel=1)
+
+    def risk(self, run_size: int) -> float:
+        return self.alpha / run_size if self.share_alpha else self.alpha
 
     def check_input(self, example: Tensor) -> None:
         if self.surrogate:
@@ -90,22 +99,12 @@ class Certifiable(Attack):
         return self.denoiser.fields() if self.denoiser else None
 
     def run(self, problem: Problem) -> Steps[Outcome]:
-        certifier = Certifier(problem, self.noise, self.p, self._alpha(problem.run_size), self.denoiser)
-        certificate = yield from self.search.run(certifier, self.surrogate)
-        if certificate is None:
-            return Outcome(certifier.alpha, certifier.rpqs)
-        example = yield from _working_sample(problem, certificate)
-        return Outcome(certifier.alpha, certifier.rpqs, certificate, certifier.witness if example is None else example)
-
-    def _alpha(self, run_size: int) -> float:
-        return self.alpha / run_size if self.share_alpha else self.alpha
-
-
-def _working_sample(problem: Problem, certificate: Certificate) -> Steps[Tensor | None]:
-    """The paper's Phase III. It returns None if the budget ends first."""
-    generator = problem.stream("example")
-    while problem.remaining():
-        sample = certificate.sampler.draw(1, generator)
-        if problem.goal.met((yield sample)):
-            return sample[0]
-    return None
+        """A search that gives up starts again, where its random streams left off, until the budget is spent."""
+        problem = replace(problem, stream=cache(problem.stream))
+        certifier = Certifier(problem, self.noise, self.p, self.risk(problem.run_size), self.denoiser)
+        certificate, left = None, None
+        with suppress(AttackEnded):
+            while certificate is None and problem.remaining() not in (0, left):
+                left = problem.remaining()
+                certificate = yield from self.search.run(certifier, self.surrogate)
+        return Outcome(certifier.rpqs, certificate)

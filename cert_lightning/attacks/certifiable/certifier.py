@@ -8,7 +8,7 @@ from cert_lightning.certify.certificate import Certificate, Evidence
 from cert_lightning.certify.denoising import DiffusionDenoiser
 from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import Sampler, chunk_rows
-from cert_lightning.certify.sequential import SequentialTest, typical_samples
+from cert_lightning.certify.sequential import SequentialTest, flawless_samples, typical_samples
 from cert_lightning.query.attack import Problem, Steps
 
 
@@ -29,11 +29,14 @@ class Certifier:
         self.tries = 0
         self.rpqs = 0  # centres at which the searches and the certifier queried
         self.last_test = SequentialTest(p, alpha, p)
-        self.witness: Tensor | None = None  # the last tested sample that met the goal
 
     def cost(self, rate: float) -> float:
         """About how many queries the next try takes at a centre with this success rate."""
         return typical_samples(rate, self.p, level_of_try(self.alpha, self.tries + 1))
+
+    def is_out_of_reach(self) -> bool:
+        """Whether the next try would run out of queries even if every sample succeeded."""
+        return self.problem.remaining() < flawless_samples(self.p, level_of_try(self.alpha, self.tries + 1))
 
     def test(self, center: Tensor, expected: float, limit: int, optimism: float = 1.5) -> Steps[Certificate | None]:
         """Try a centre whose rate is thought to be `expected`, and give up once `limit` queries will not do."""
@@ -51,8 +54,6 @@ class Certifier:
             samples = sampler.draw(min(needed, max(8, test.samples), chunk_rows(center)), self.generator)
             fooled = problem.goal.met((yield samples))
             test.add(int(fooled.sum()), len(samples))
-            if fooled.any():
-                self.witness = samples[fooled][-1].clone()
         bound = test.lower_bound()
         return Certificate(
             center=sampler.center,

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cert_lightning.attacks.vectors import unit
+from cert_lightning.attacks.vectors import perceptible, unit
 from cert_lightning.certify.sampler import chunks
 from cert_lightning.query.attack import Problem, Steps
 
@@ -74,9 +74,10 @@ def to_boundary(problem: Problem, point: Tensor, tolerance: float, norm: str = "
 
 def estimate_normal(problem: Problem, point: Tensor, probes: int, draw: Callable[[int], Tensor]) -> Steps[Tensor]:
     """The unit direction in which probes around a boundary point tend to meet the goal."""
+    point = problem.admit(point[None])[0]
     signed, total, votes = torch.zeros_like(point), torch.zeros_like(point), 0.0
     for rows in chunks(probes, point, most=128):
-        points = problem.domain.clip(draw(rows).add_(point))
+        points = problem.admit(perceptible(draw(rows), problem.resolution).add_(point))
         signs = problem.goal.met((yield points)).float() * 2 - 1
         offsets = points - point
         signed += torch.tensordot(signs, offsets, 1)

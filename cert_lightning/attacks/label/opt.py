@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.label.boundary_search import any_start, bisect, fools
-from cert_lightning.attacks.vectors import TINY, unit
+from cert_lightning.attacks.vectors import TINY, shortest_probe, unit
 from cert_lightning.query.attack import Problem, Steps
 
 LINE_STEPS = 15
@@ -51,10 +51,21 @@ class Opt(Baseline):
         for _ in range(self.probes):
             change = unit(torch.randn(direction.shape, generator=generator))
             gradient += change * (
-                (yield from self._distance(problem, self.normalised(direction + self.beta * change), distance))
+                (
+                    yield from self._distance(
+                        problem,
+                        self.normalised(direction + self.reach(problem, direction, distance) * change),
+                        distance,
+                    )
+                )
                 - distance
             )
         return gradient
+
+    def reach(self, problem: Problem, direction: Tensor, distance: float) -> float:
+        """`beta`, or more if rounding would swallow that."""
+        length = distance / self._unit(direction)
+        return max(self.beta, shortest_probe(direction, problem.resolution) / max(length, TINY))
 
     def normalised(self, direction: Tensor) -> Tensor:
         """Back onto the unit sphere, or into the box inside it. Rescaling the box instead would stall at its edges."""

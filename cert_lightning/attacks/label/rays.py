@@ -32,8 +32,11 @@ class RayS(Baseline):
         signs, radius = -torch.ones_like(clean), problem.domain.high - problem.domain.low
         flat, found = signs.numpy().reshape(-1), False
 
+        # On a grid the values cross to the next level one by one, so that a small gain still shows.
+        dither = problem.resolution * (torch.rand(clean.shape, generator=problem.stream("dither")) - 0.5)
+
         def at(radius: float) -> Tensor:
-            return clean.add(signs, alpha=radius)
+            return clean.addcmul(signs, dither + radius)
 
         for depth in cycle(range(math.ceil(math.log2(values)) + 1)):
             run = math.ceil(values / 2**depth)

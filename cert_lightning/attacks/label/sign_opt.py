@@ -21,7 +21,7 @@ class SignOpt(Opt):
         gradient = torch.zeros_like(direction)
         for rows in chunks(self.probes, direction, most=100):
             changes = units(torch.randn(rows, *direction.shape, generator=generator))
-            rays = direction.add(changes, alpha=self.beta)
+            rays = direction.add(changes, alpha=self.reach(problem, direction, distance))
             if self.norm == "linf":
                 rays.div_(self.size(direction)).clamp_(-1, 1)
             else:

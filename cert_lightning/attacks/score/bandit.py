@@ -7,8 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.attacks.score.base import ScoreAttack, margin, margins
-from cert_lightning.attacks.vectors import units
+from cert_lightning.attacks.vectors import shortest_probe, units
 from cert_lightning.query.attack import Problem, Steps
+
+GRID_PROBES = 4  # the two probes differ by little, and that difference must survive rounding
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Bandit(ScoreAttack):
     def run(self, problem: Problem) -> Steps[None]:
         generator, point, linf = problem.stream("attack"), problem.clean, self.norm == "linf"
         rate, step = self.prior_rate or (1.0 if linf else 0.1), self.step or self.epsilon / (4 if linf else 10)
+        probe = max(self.probe, GRID_PROBES * shortest_probe(point, problem.resolution))
         channels, *size = point.shape
         latent = torch.zeros(channels, *(min(self.prior_size, side) for side in size))
 
@@ -44,8 +47,8 @@ class Bandit(ScoreAttack):
             change = torch.randn(latent.shape, generator=generator) * (self.exploration / latent.numel() ** 0.5)
             guess = prior()
             probes = units(F.interpolate(torch.stack([guess + change, guess - change]), size))
-            ahead, behind = (yield from margins(problem, point.add(probes, alpha=self.probe))).tolist()
+            ahead, behind = (yield from margins(problem, point.add(probes, alpha=probe))).tolist()
             if max(ahead, behind) > 0:  # a probe may lie outside the ball, so see whether the point itself works
                 yield from margin(problem, point)
-            latent.add_(change, alpha=rate * (ahead - behind) / (self.probe * self.exploration))
+            latent.add_(change, alpha=rate * (ahead - behind) / (probe * self.exploration))
             point = self.project(problem, point.add(self.steepest(F.interpolate(prior()[None], size)[0]), alpha=step))

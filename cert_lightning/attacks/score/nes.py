@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from cert_lightning.attacks.score.base import ScoreAttack, margin, margins
+from cert_lightning.attacks.vectors import perceptible
 from cert_lightning.query.attack import Problem, Steps
 
 
@@ -27,6 +28,7 @@ class NES(ScoreAttack):
         step = self.step or (0.01 if self.norm == "linf" else 30 / 255)
         while True:
             probes = torch.randn(self.pairs, *point.shape, generator=generator) * self.sigma
+            probes = perceptible(probes, problem.resolution)
             values = yield from margins(problem, torch.cat([point + probes, point - probes]))
             if values.max() > 0:  # a probe may lie outside the ball, so see whether the point itself works
                 yield from margin(problem, point)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from cert_lightning.attacks.score.base import ScoreAttack, margins
+from cert_lightning.attacks.vectors import perceptible
 from cert_lightning.query.attack import Problem, Steps
 
 
@@ -27,6 +28,7 @@ class ZOSignSGD(ScoreAttack):
         step = self.step or (0.01 if self.norm == "linf" else 20 / 255)
         while True:
             probes = torch.randn(1 + self.probes, *point.shape, generator=generator) * self.sigma
+            probes = perceptible(probes, problem.resolution)
             probes[0] = 0
             values = yield from margins(problem, point + probes)
             gradient = torch.tensordot(values - values[0], probes, 1)

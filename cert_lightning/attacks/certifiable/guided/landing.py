@@ -72,7 +72,7 @@ def land(rays: Rays, ray: Ray, calibration: int, safety: int) -> Steps[Certifica
 
     best, best_place = None, len(lengths)
     while True:
-        limit = rays.remaining() - (settings.example_queries if best else safety)
+        limit = rays.remaining() - (0 if best else safety)
         last_chance = not best and limit < safety / 4
         limit = rays.remaining() if last_chance else limit
         aim = affordable_rate(certifier, limit / (2 * settings.slack if last_chance else settings.slack))

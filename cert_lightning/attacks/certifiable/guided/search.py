@@ -31,6 +31,8 @@ class GuidedSearch(Settings, Search):
         budget, safety = rays.remaining(), math.ceil(self.safe_tries * safe_cost(rays))
         calibration = round(budget**0.5)
         reserve = min(round(self.test_share * budget) + calibration + safety, 3 * budget // 4)
+        if certifier.is_out_of_reach():  # all that is left goes to a nearer example
+            reserve = 0
         bandit = Bandit(rays)
         if ray := (yield from _find_ray(rays, bandit, surrogate, reserve, min(safety, reserve))):
             certificate = yield from land(rays, ray, min(calibration, max(0, rays.remaining() - safety)), safety)

@@ -81,7 +81,6 @@ class Settings:
     optimism: float = 0.8  # in deviations: a try ends once it cannot pass at that rate
     confidence: float = 0.55  # that a centre reaches the rate aimed at
     last_confidence: float = 0.75  # the same, for the last try
-    example_queries: int = 5  # left for the paper's Phase III
     fallback_growth: float = 1.5  # of the length of far centres
 
     def working_rate(self, p: float) -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
-from cert_lightning.certify import bounds
+from cert_lightning.certify import confidence
 from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.query.attack import Steps
 
@@ -32,7 +32,7 @@ class ParallelQuery:
         self.needed = bisect_left(
             range(samples + 1),
             certifier.p,
-            key=lambda count: bounds.lower_bound(count, samples, certifier.alpha),
+            key=lambda count: confidence.lower_bound(count, samples, certifier.alpha),
         )
 
     def affordable(self) -> bool:
@@ -55,7 +55,7 @@ class ParallelQuery:
                 failures = torch.cat([failures, samples[~fooled]])
         if passed := successes >= self.needed:
             self.passed.append((center, successes / seen))
-        return Reading(center, bounds.lower_bound(successes, self.samples, certifier.alpha), passed, failures)
+        return Reading(center, confidence.lower_bound(successes, self.samples, certifier.alpha), passed, failures)
 
     def _next_rows(self, successes: int, seen: int, decide_only: bool) -> int:
         left = self.samples - seen

@@ -16,7 +16,7 @@ from cert_lightning.attacks.certifiable.paper.rpq import ParallelQuery
 from cert_lightning.attacks.certifiable.paper.shifting import GeometricShifting
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
-from cert_lightning.certify import bounds
+from cert_lightning.certify import confidence
 from cert_lightning.certify.certificate import Certificate
 from cert_lightning.errors import require
 from cert_lightning.query.attack import Steps
@@ -67,8 +67,8 @@ class PaperSearch(Search):
 
     def fewest_queries(self, p: float, alpha: float) -> int:
         """One RPQ."""
-        samples = self.samples or (50 if bounds.lower_bound(50, 50, alpha) >= p else 1000)
-        reach = bounds.lower_bound(samples, samples, alpha)
+        samples = self.samples or (50 if confidence.lower_bound(50, 50, alpha) >= p else 1000)
+        reach = confidence.lower_bound(samples, samples, alpha)
         require(
             reach >= p,
             f"an RPQ of {samples} samples proves at most p = {reach:.4f}: raise the search's samples",

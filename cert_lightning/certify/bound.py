@@ -1,0 +1,73 @@
+"""How far from the clean input the attacker may go. Importing it needs no torch, so that `report` starts quickly."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cert_lightning.domains import Domain
+
+Norm = Literal["l2", "linf", "l0"]  # l0 counts pixels, whatever their channels
+ROUNDING_SLACK = 1e-6  # lets a point that was projected onto the radius in float32 count as within it
+
+
+@dataclass(frozen=True)
+class Bound:
+    """With no `epsilon` everything lies within it, and only distances tell attacks apart."""
+
+    norm: Norm = "l2"
+    epsilon: float | None = None
+
+    @property
+    def limit(self) -> float:
+        """The greatest distance that counts as within."""
+        return math.inf if self.epsilon is None else self.epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
+
+    def distances(self, inputs: Tensor, clean: Tensor) -> Tensor:
+        offsets = inputs - clean
+        if self.norm == "l0":
+            pixels = math.prod(clean.shape[-2:])
+            return offsets.reshape(len(inputs), -1, pixels).any(1).sum(1).float()
+        if self.norm == "linf":
+            return offsets.flatten(1).abs_().amax(1)
+        return offsets.flatten(1).square_().sum(1).sqrt_()  # `norm` adds naively, and drifts on large inputs
+
+    def project(self, inputs: Tensor, clean: Tensor) -> Tensor:
+        """The nearest points within the bound."""
+        if self.epsilon is None:
+            return inputs
+        if self.norm == "linf":
+            return (inputs - clean).clamp_(-self.epsilon, self.epsilon).add_(clean)
+        scales = (self.epsilon / self.distances(inputs, clean)).clamp_(max=1)
+        return (inputs - clean).mul_(scales.view(-1, *[1] * clean.ndim)).add_(clean)
+
+    def quantize(self, inputs: Tensor, clean: Tensor, domain: Domain) -> Tensor:
+        """Round onto the domain's grid, so that an input within the bound stays within it."""
+        rounded = domain.quantize(inputs)
+        if self.epsilon is None:
+            return rounded
+        strayed = self.distances(rounded, clean) > self.limit
+        if strayed.any():
+            strayed &= self.distances(inputs, clean) <= self.limit
+            rounded[strayed] = self._round_inward(inputs[strayed], rounded[strayed], clean, domain)
+        return rounded
+
+    def _round_inward(self, inputs: Tensor, rounded: Tensor, clean: Tensor, domain: Domain) -> Tensor:
+        """Take back just enough of the roundings that led away from the clean input."""
+        offsets = rounded - clean
+        inward = domain.quantize(rounded - domain.step * offsets.sign())
+        if self.norm == "linf":
+            taken_back = offsets.abs() > self.limit
+        else:
+            outward = offsets.abs() > (inputs - clean).abs()
+            savings = (offsets.square() - (inward - clean).square()).clamp_(min=0).mul_(outward).flatten(1)
+            excess = offsets.flatten(1).square().sum(1, keepdim=True) - (self.epsilon or 0) ** 2
+            taken_back = ((savings > 0) & (savings.cumsum(1) - savings < excess)).view_as(offsets)
+        rounded = inward.where(taken_back, rounded)
+        # Around a clean input that is itself off the grid, a tiny radius may hold no other point.
+        rounded[self.distances(rounded, clean) > self.limit] = domain.quantize(clean)
+        return rounded

@@ -1,0 +1,48 @@
+"""The few queries, of all that fooled the model, among which the referee chooses an example."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from torch import Tensor
+
+RUNGS = (0, 0.001, 0.01, 0.1, 1)  # how much farther than the nearest, as a share of its distance
+PROMISING = 3
+
+
+@dataclass(eq=False)
+class Candidate:
+    example: Tensor
+    distance: float
+    repeats: int = 0  # the billed re-checks in which it fooled the model again
+
+
+class Candidates:
+    """The nearest query is the most fragile, and on a random model the luckiest. So others are kept beside it."""
+
+    def __init__(self) -> None:
+        self.ladder: list[Candidate] = []  # earlier nearest ones, farthest first, and at most one on each rung
+        self.promising: list[Candidate] = []  # those with the most repeats, and then the latest
+
+    def add(self, queries: Tensor, distances: Tensor) -> Candidate:
+        """Returns the farthest of these queries, which is the likeliest to fool the model again."""
+        farthest = _candidate(queries, distances, int(distances.argmax()))
+        self.promising = [farthest, *sorted(self.promising, key=lambda each: -each.repeats)[:PROMISING]]
+        row = int(distances.argmin())
+        if not self.ladder or distances[row] < self.ladder[-1].distance:
+            self._climb(farthest if distances[row] == farthest.distance else _candidate(queries, distances, row))
+        return farthest
+
+    def nearest_first(self) -> list[Candidate]:
+        return sorted(dict.fromkeys([*self.promising, *self.ladder]), key=lambda each: each.distance)
+
+    def _climb(self, nearest: Candidate) -> None:
+        """Each rung keeps its oldest, which moves up as the nearest improves."""
+        rungs: dict[int, Candidate] = {}
+        for each in [*self.ladder, nearest]:
+            rung = bisect_left(RUNGS, each.distance, key=lambda excess: nearest.distance * (1 + excess))
+            rungs.setdefault(rung, each)
+        self.ladder = list(rungs.values())
+
+
+def _candidate(queries: Tensor, distances: Tensor, row: int) -> Candidate:
+    return Candidate(queries[row].clone(), float(distances[row]))

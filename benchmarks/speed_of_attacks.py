@@ -19,7 +19,6 @@ from cert_lightning.cli.lightning import Attack
 from cert_lightning.data import CIFAR10, LibriSpeech
 from cert_lightning.models.acceleration import accelerated
 from cert_lightning.query.benign import Benign
-from cert_lightning.query.target import Target
 
 CIFAR_FLAGS = ["--config=configs/attack/cifar10.yaml", f"--model.target={third_party_weights(20)}"]
 CIFAR_FLAGS += ["--model.architecture=resnet20"]
@@ -167,7 +166,10 @@ def detectors() -> None:
 
     print_row("Detector", "5,000 stored", "50,000 stored", "224 pixels, none stored", "False positives, 50,000 images")
     for name in DETECTORS:
-        kind, models = getattr(cl.detectors, name), [Target(setting.model).in_batches for setting in settings]
+        kind, models = (
+            getattr(cl.detectors, name),
+            [torch.no_grad()(accelerated(setting.model)) for setting in settings],
+        )
         stateful = hasattr(kind, "prefill")
         filled = [kind(prefill=count) if stateful else kind() for count in (5000, 50_000)]
         cells = [milliseconds(detector.prepare(models[0], Benign(stored))[0], streams[0]) for detector in filled]

@@ -4,18 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cert_lightning import attacks, defenses, detectors
+    from cert_lightning import attacks, defenses, detectors, metrics, targets
+    from cert_lightning.api.evaluation import evaluate
+    from cert_lightning.api.verification import verify
     from cert_lightning.certify import noise
-    from cert_lightning.certify.certificate import Certificate
-    from cert_lightning.certify.denoising import DiffusionDenoiser
-    from cert_lightning.domains import Audio, Images
-    from cert_lightning.errors import UsageError
-    from cert_lightning.evaluation import evaluate
-    from cert_lightning.models import Architecture, Enlarged, Verifier, calibrate, load
+    from cert_lightning.core.errors import UsageError
+    from cert_lightning.domains.audio import Audio
+    from cert_lightning.domains.image import Images
+    from cert_lightning.folders.records import read_records
+    from cert_lightning.models import Architecture, Enlarged, load
+    from cert_lightning.models.diffusion import DiffusionDenoiser
+    from cert_lightning.query.certificate import Certificate
     from cert_lightning.query.record import Record
-    from cert_lightning.query.verification import verify
-    from cert_lightning.runs import metrics
-    from cert_lightning.runs.records import read_records
+    from cert_lightning.runs.calibration import calibrate
+    from cert_lightning.targets import Verifier
 
 __all__ = [
     "Architecture",
@@ -36,6 +38,7 @@ __all__ = [
     "metrics",
     "noise",
     "read_records",
+    "targets",
     "verify",
 ]
 
@@ -43,24 +46,25 @@ _MODULES = {
     "attacks": "attacks",
     "defenses": "defenses",
     "detectors": "detectors",
-    "metrics": "runs.metrics",
+    "metrics": "metrics",
+    "targets": "targets",
     "noise": "certify.noise",
 }
 _HOMES = {
     "Architecture": "models",
-    "Audio": "domains",
-    "Certificate": "certify.certificate",
-    "DiffusionDenoiser": "certify.denoising",
+    "Audio": "domains.audio",
+    "Certificate": "query.certificate",
+    "DiffusionDenoiser": "models.diffusion",
     "Enlarged": "models",
-    "Images": "domains",
+    "Images": "domains.image",
     "Record": "query.record",
-    "UsageError": "errors",
-    "Verifier": "models",
-    "calibrate": "models",
-    "evaluate": "evaluation",
+    "UsageError": "core.errors",
+    "Verifier": "targets",
+    "calibrate": "runs.calibration",
+    "evaluate": "api.evaluation",
     "load": "models",
-    "read_records": "runs.records",
-    "verify": "query.verification",
+    "read_records": "folders.records",
+    "verify": "api.verification",
 }
 
 

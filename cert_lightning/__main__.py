@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from cert_lightning.cli.help import BRIEF, brief_help
-from cert_lightning.errors import AuditWarning, Exit, UsageError
+from cert_lightning.core.errors import AuditWarning, Exit, IncompleteError, UsageError
 
 COMMANDS = {
     "attack": ("lightning", "Attack a model, and write records, certificates and a report"),
@@ -42,7 +42,7 @@ def main(arguments: list[str] | None = None) -> int:
         return getattr(module, command)(rest) or 0
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return Exit.MISTAKE
+        return Exit.INCOMPLETE if isinstance(error, IncompleteError) else Exit.MISTAKE
 
 
 def _in_one_line(message: Warning | str, category: type[Warning], *place: Any) -> str:

@@ -61,7 +61,10 @@ def test_the_random_control_fails_there_and_succeeds_farther_out(norm):
 
 @each(FORMS, SPARSE)
 def test_it_repeats_with_a_seed(make):
-    first, second = (run(make(), budget=300, batch_size=size) for size in (1, 1))
+    def exact(inputs):  # its rounding does not depend on the batch
+        return torch.cat([Halfspace()(row) for row in inputs.split(1)])
+
+    first, second = (run(make(), exact, budget=300, batch_size=size) for size in (1, 64))
     assert (first.queries, first.trace) == (second.queries, second.trace)
 
 
@@ -73,7 +76,7 @@ def test_it_survives_noise_no_answers_a_constant_model_and_a_budget_of_one(make)
     run(make(), budget=400, defenses=[cl.defenses.RandPre(0.2)])
     run(make(), budget=400, defenses=[cl.defenses.RandPost(0.1)], rounded=True)
     run(make(), patchy, budget=300)
-    assert run(make(), lambda inputs: torch.tensor([1.0, 0]).expand(len(inputs), 2), budget=300).status == "failed"
+    assert run(make(), lambda inputs: torch.tensor([1.0, -1.5]).expand(len(inputs), 2), budget=300).status == "failed"
     assert run(make(), budget=1).queries == 1
 
 

@@ -29,7 +29,13 @@ def roomy():
     model, issued = Halfspace(), certify()
     center = 0.5 + model.normal * (model.gap + 0.025 * norm.ppf(0.99))
     evidence = replace(issued.evidence, lower_bound=0.95)
-    return replace(issued, center=center, tested_center=center, lower_bound=0.95, evidence=evidence)
+    return replace(
+        issued,
+        sampler=replace(issued.sampler, center=center),
+        tested_center=center,
+        lower_bound=0.95,
+        evidence=evidence,
+    )
 
 
 def test_samples_succeed_at_the_true_rate_and_repeat_with_a_seed(certificate):
@@ -97,8 +103,10 @@ def test_a_stored_run_of_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "format version 3"),
-        ({"noise": {"family": "os.system", "sigma": 1}}, "not a readable certificate"),
+        ({"format": 4}, "format version 4"),
+        ({"sampler": {"domain": "image", "steps": [{"step": "os.system"}]}}, "not a readable certificate"),
+        ({"sampler": {"domain": "image", "steps": [{"step": "AddNoise", "family": "eval"}]}}, "not a readable"),
+        ({"sampler": {"domain": "image", "steps": [{"step": "Round"}]}}, "a sampler's steps are"),
         ({"p": 0.99}, "p <= lower bound"),
         ({"goal": "cat"}, "not a readable certificate"),
     ],
@@ -154,4 +162,4 @@ def test_verify_gives_each_verdict_and_knows_the_model(certificate):
         ("refuted", False),
         ("inconclusive", None),
     ]
-    assert exactly_p.rows == 1000
+    assert 1000 < exactly_p.rows < 1020

@@ -12,10 +12,10 @@ from support import make_photos, png, random_pixels
 from torchvision import transforms
 
 import cert_lightning as cl
+from cert_lightning.core.files import safe_name
 from cert_lightning.data import CIFAR10, CIFAR100, ImageFolder, ImageNet, SamplePhotos
 from cert_lightning.data.batches import random_shift
 from cert_lightning.data.folder import read_labels
-from cert_lightning.files import safe_name
 
 
 def labels_of(data):

@@ -106,7 +106,7 @@ def test_a_perfect_noise_predictor_gives_back_the_clean_image(tmp_path, steps):
             "Output", (), {"sample": (state - signal[step].sqrt() * (2 * clean - 1)) / (1 - signal[step]).sqrt()}
         )
 
-    denoiser.helper.model.body.forward = oracle
+    denoiser.auxiliary.model.body.forward = oracle
     noisy = clean + 0.1 * torch.randn_like(clean)
     torch.testing.assert_close(denoiser(noisy, 0.1, torch.Generator()), clean, atol=1e-4, rtol=0)
     first = int((((1 - signal) / signal).sqrt() >= 0.2).nonzero()[0])
@@ -140,7 +140,7 @@ def test_the_denoiser_is_part_of_the_certificate(cli, tmp_path, steps, search):
 
 def test_every_query_of_the_search_is_denoised_too(tmp_path):
     denoiser, seen = cl.DiffusionDenoiser(save_ddpm(tmp_path / "d.safetensors")), []
-    denoiser.helper.model.body.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
+    denoiser.auxiliary.model.body.register_forward_hook(lambda _, inputs, __: seen.append(len(inputs[0])))
     (record,) = cl.evaluate(Halfspace(), *grey(1), attack=cl.attacks.Certifiable(denoiser=denoiser), budget=200)
     assert sum(seen) == record.queries + 100
 

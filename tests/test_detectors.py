@@ -21,7 +21,7 @@ from cert_lightning.detectors import PIHA, Blacklight, FeatureSqueezing, Nearest
 from cert_lightning.detectors.blacklight import FingerprintIndex, _keys
 from cert_lightning.detectors.vector_store import VectorStore, euclidean, with_square
 from cert_lightning.tradeoff.carlini_wagner import carlini_wagner
-from cert_lightning.tradeoff.measurements import detection_curve, loss_gain
+from cert_lightning.tradeoff.experiments import detection_curve, loss_gain
 
 
 def uniform(*shape, seed=0):

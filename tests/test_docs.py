@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import ROOT
 
-from cert_lightning.runs.sweep import Sweep
+from cert_lightning.folders.sweep import Sweep
 
 
 def blocks(language):

@@ -166,10 +166,15 @@ def test_one_lucky_draw_is_no_success_against_a_random_model():
     assert all(record.adversarial is not None for record in records)
 
 
-def test_a_certificate_beyond_epsilon_is_kept_but_is_no_success():
-    (record,) = cl.evaluate(Halfspace(), *grey(1), attack=cl.attacks.Certifiable(epsilon=0.01))
-    assert record.status == "failed"
-    assert record.certificate.distance > 0.01
+@pytest.mark.parametrize(("norm", "epsilon"), [("l2", 0.6), ("linf", 0.07)])
+def test_every_sample_of_a_certificate_lies_within_its_bound(norm, epsilon, tmp_path):
+    (record,) = cl.evaluate(Halfspace(), *grey(1), attack=cl.attacks.Certifiable(norm=norm, epsilon=epsilon))
+    record.certificate.save(tmp_path / "c")
+    stored = cl.Certificate.load(tmp_path / "c")
+    sizes = (stored.sample(200) - 0.5).flatten(1).norm(p=2 if norm == "l2" else torch.inf, dim=1)
+    assert (stored.bound.norm, stored.bound.epsilon) == (norm, epsilon)
+    assert max(sizes.max(), record.distance) <= epsilon + 2e-6
+    assert cl.verify(stored, Halfspace(), seed=0).verdict == "confirmed"
 
 
 @pytest.mark.parametrize("defense", [cl.defenses.RandPre(0.1), cl.defenses.RandPost(0.1 * 2**0.5)], ids=repr)
@@ -259,7 +264,7 @@ def test_the_batch_size_settles_where_the_model_is_fastest():
         ({"attack": cl.attacks.Certifiable(p=0.999, search="paper")}, "proves at most"),
         ({"model": "cifar10-resnet20"}, "must be callable"),
         ({"model": nn.Linear(5, 2)}, "fails on a batch of shape"),
-        ({"model": lambda inputs: {"logits": inputs}}, "not a dict"),
+        ({"model": lambda inputs: {"a": inputs, "b": inputs}}, "a dict with none of"),
         ({"model": lambda inputs: inputs}, "must return scores of shape"),
         ({"model": lambda inputs: inputs.mean((1, 2, 3))}, "one score an input"),
         ({"model": lambda inputs: Halfspace()(inputs) * torch.nan}, "NaN"),

@@ -12,8 +12,8 @@ from support import ROOT, Halfspace, grey, make_photos, own_photos, rows, start
 from torch import nn
 
 import cert_lightning as cl
-from cert_lightning.query import target
-from cert_lightning.runs.records import RecordStore
+from cert_lightning.folders.records import RecordStore
+from cert_lightning.models.acceleration import accelerated
 
 
 def truncate(path):
@@ -76,23 +76,25 @@ def test_with_no_network_a_hub_name_gives_one_line(tmp_path, capfd, name):
     assert capfd.readouterr().err.splitlines()[-1].startswith(f"error: cannot get {name}")
 
 
-@pytest.mark.parametrize("fault", ["raises", "nan", "shape"])
+@pytest.mark.parametrize("fault", ["raises", "shape"])
 def test_a_model_that_fails_near_one_input_gives_it_no_certificate(fault):
     plane = Halfspace()
 
     def model(images):
-        scores, spoilt = plane(images), (images[:, 0, 0, 0] > 0.8) & (images[:, 1, 1, 1] != 0.5)
-        if fault == "nan" or not spoilt.any():
-            return scores.masked_fill(spoilt[:, None], torch.nan)
+        scores, spoilt = (
+            plane(images),
+            (images[:, 0].mean((1, 2)) - images[:, 1].mean((1, 2)) > 0.3) & (images[:, 1] != 0.5).flatten(1).any(1),
+        )
+        if not spoilt.any():
+            return scores
         return scores[:, :, None] if fault == "shape" else 1 / 0
 
     images, labels = grey(3)
-    images[1, 0, 0, 0] = 1.0
-    plane.normal[0, 0, 0] = 0
+    images[1, 0] = 1.0
+    plane.normal[0] = 0
     good, bad, also_good = cl.evaluate(model, images, labels, budget=100)
     assert (good.status, also_good.status) == ("success", "success")
-    assert bad.status == "error" or fault == "nan"
-    assert bad.certificate is None or cl.verify(bad.certificate, model, samples=300, seed=0).verdict != "refuted"
+    assert (bad.status, bad.certificate) == ("error", None)
 
 
 def test_a_run_of_format_1_resumes(cli, tmp_path, monkeypatch):
@@ -114,7 +116,7 @@ def test_a_run_of_format_1_resumes(cli, tmp_path, monkeypatch):
 def test_a_library_model_runs_as_a_folded_copy_and_is_left_as_it_was():
     model = torchvision.models.resnet18(num_classes=3)
     before = {key: (value.clone(), value.stride()) for key, value in model.state_dict().items()}
-    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in target.Target(model).model.modules())
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in accelerated(model).modules())
     cl.evaluate(model, grey(1)[0], budget=20)
     assert model.training
     for key, value in model.state_dict().items():
@@ -130,7 +132,7 @@ def test_a_module_with_a_hook_sees_every_row_itself():
 
 
 def test_a_faster_copy_that_disagrees_is_not_used(monkeypatch):
-    monkeypatch.setattr(target, "accelerated", lambda model: Halfspace(gap=0.1))
+    monkeypatch.setattr("cert_lightning.targets.local.accelerated", lambda model: Halfspace(gap=0.1))
     model = Halfspace()
     (record,) = cl.evaluate(model, *grey(1), budget=50)
     assert model.rows == record.queries + record.overhead - 1

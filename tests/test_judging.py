@@ -14,8 +14,8 @@ import cert_lightning as cl
 from cert_lightning import attacks, defenses, detectors
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.certify.bound import Bound
-from cert_lightning.errors import AuditWarning
-from cert_lightning.runs.summary import summarise
+from cert_lightning.core.errors import AuditWarning
+from cert_lightning.metrics.summary import summarise
 
 WEIGHTS = 0.3 * torch.randn(192, 10, generator=torch.Generator().manual_seed(0))
 IMAGES = (torch.rand(5, *SHAPE, generator=torch.Generator().manual_seed(1)) * 255).round() / 255

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import cert_lightning as cl
-from cert_lightning.runs.summary import summarise
+from cert_lightning.metrics.summary import summarise
 
 
 def attacked(status, queries, **fields):

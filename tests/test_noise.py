@@ -9,7 +9,7 @@ from scipy import stats
 
 import cert_lightning as cl
 from cert_lightning.certify.shift import longest_step, shifted_bound
-from cert_lightning.streams import stream
+from cert_lightning.core.streams import stream
 
 
 def with_std(law, sigma, *shape):

@@ -6,7 +6,7 @@ from support import SHAPE, Halfspace, grey
 
 import cert_lightning as cl
 from cert_lightning.attacks import GeometricShifting, PaperSearch
-from cert_lightning.streams import stream
+from cert_lightning.core.streams import stream
 
 
 def run(search, model=None, count=6, budget=6000, **settings):

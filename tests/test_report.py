@@ -17,10 +17,10 @@ from support import ROOT, make_photos
 import cert_lightning as cl
 from cert_lightning.__main__ import main
 from cert_lightning.certify.noise import FAMILIES
+from cert_lightning.folders.records import RecordStore
 from cert_lightning.report.figures import density
 from cert_lightning.report.paper import printed_figures
 from cert_lightning.report.runs import Run
-from cert_lightning.runs.records import RecordStore
 
 NAMES = ["<script>.png", "=1+1.png", "a..$x^$.png"]
 ODD_RUN = "=<i>_50%|$\\x$"

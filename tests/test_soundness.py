@@ -11,7 +11,7 @@ import cert_lightning as cl
 from cert_lightning.attacks.certifiable.certifier import level_of_try
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.certify import confidence
-from cert_lightning.certify.sampler import Sampler
+from cert_lightning.certify.sampler import Sampler, usual_steps
 from cert_lightning.certify.sequential import SequentialTest
 
 ALPHA, P, RUNS = 0.2, 0.1, 200
@@ -46,7 +46,10 @@ class Naive(cl.attacks.Attack):
     claims = 0
 
     def run(self, problem):
-        sampler, generator = Sampler(problem.clean, cl.noise.Gaussian(0.025), problem.domain), problem.stream("rpq")
+        sampler, generator = (
+            Sampler(problem.clean, problem.clean, problem.domain, usual_steps(cl.noise.Gaussian(0.025))),
+            problem.stream("rpq"),
+        )
         while problem.remaining() >= 50:
             successes = int(problem.goal.met((yield sampler.draw(50, generator))).sum())
             if confidence.lower_bound(successes, 50, ALPHA) >= P:

@@ -13,7 +13,7 @@ from support import ROOT, make_librispeech, rows, spectrum, voice
 
 import cert_lightning as cl
 from cert_lightning.data import LibriSpeech, Trials
-from cert_lightning.models.verifier import calibrate_scores
+from cert_lightning.models.calibration import calibrate_scores
 
 QUIET = cl.attacks.Certifiable(noise=cl.noise.Gaussian(0.001))
 
@@ -168,7 +168,7 @@ def test_a_bad_clip_is_that_inputs_error_alone(cli, tmp_path):
     (tmp_path / "trials.csv").write_text("".join(f"1 {enrolment}.wav {path}.wav\n" for path, enrolment in pairs))
     command = ["attack", "--model.target", "support:spectrum", "--data", "Trials", "--data.root", tmp_path]
     assert "give model.threshold" in cli(*command, "--run_dir", tmp_path / "run", status=2)
-    cli(*command, "--model.threshold", 0.9, "--model.budget", 200, "--run_dir", tmp_path / "run")
+    cli(*command, "--model.threshold", 0.9, "--model.budget", 200, "--run_dir", tmp_path / "run", status=3)
     causes = ["the enrolment clip is silent", "", "the clip is silent", "is empty", "too short", "cannot read text.wav"]
     for row, cause in zip(rows(tmp_path / "run"), causes, strict=True):
         assert cause in row["message"]

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, save_fixed_ddpm
 
 import cert_lightning as cl
-from cert_lightning.runs.summary import summarise
+from cert_lightning.metrics.summary import summarise
 
 RUNS = [
     "image",
@@ -48,7 +48,9 @@ def test_a_run_resumes_and_keeps_its_files(cli, stored, run):
     *kept, lost = sorted(stored.glob(f"{run}/records/*"))
     before = [path.read_bytes() for path in kept]
     lost.unlink()
-    cli("attack", "--config", f"{run}/config.yaml")
+    if run == "image":
+        assert "bounded only the centre" in cli("attack", "--config", "image/config.yaml", status=2)
+    cli("attack", "--config", f"{run}/config.yaml", "--model.attack.epsilon", "null")
     assert [path.read_bytes() for path in kept] == before
     assert lost.exists()
 

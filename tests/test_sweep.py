@@ -9,7 +9,7 @@ import pytest
 import yaml
 from support import ROOT, make_photos, rows
 
-from cert_lightning.runs.sweep import Sweep
+from cert_lightning.folders.sweep import Sweep
 
 PAPER = sorted(path.name for path in (ROOT / "configs" / "paper").glob("*.yaml") if path.name != "small.yaml")
 

@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wandb.proto.wandb_internal_pb2 import Record
 
 import cert_lightning as cl
-from cert_lightning.runs import dashboard
-from cert_lightning.runs.summary import summarise
+from cert_lightning.loggers import dashboard
+from cert_lightning.metrics.summary import summarise
 
 WANDB = ["--config", "configs/wandb.yaml"]
 BLOCK, HEADER = 32768, 7

@@ -1,8 +1,10 @@
 """One algorithm a file. An attack is a generator for one input: it yields queries and receives answers."""
 
 from cert_lightning.attacks.certifiable.attack import Certifiable
+from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import GeometricShifting, PaperSearch
+from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.controls import RandomSearch, WithNoise
 from cert_lightning.attacks.label.boundary import Boundary
 from cert_lightning.attacks.label.cgba import CGBA
@@ -33,6 +35,7 @@ __all__ = [
     "Bandit",
     "Boundary",
     "Certifiable",
+    "Certifier",
     "GeoDA",
     "GeometricShifting",
     "GuidedSearch",
@@ -44,6 +47,7 @@ __all__ = [
     "Problem",
     "RandomSearch",
     "RayS",
+    "Search",
     "SignFlip",
     "SignHunter",
     "SignOpt",

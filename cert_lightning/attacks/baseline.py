@@ -7,7 +7,8 @@ from typing import ClassVar, Literal
 from torch import Tensor
 
 from cert_lightning.attacks.vectors import unit
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
+from cert_lightning.domains.image import require_image
 from cert_lightning.query.attack import Attack
 
 
@@ -34,7 +35,8 @@ class Baseline(Attack):
                 require(0 < value < math.inf, f"{name}'s {setting} must be a positive number, not {value}")
 
     def check_input(self, example: Tensor) -> None:
-        require(example.ndim == 3 or not self.needs_images, f"{type(self).__name__} works on images only")
+        if self.needs_images:
+            require_image(example, self)
 
     def size(self, offset: Tensor) -> float:
         return float(offset.abs().max() if self.norm == "linf" else offset.norm())

@@ -10,7 +10,7 @@ from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.vectors import units
 from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import chunk_rows
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.query.attack import Attack, Problem, Steps
 
 

@@ -1,1 +1,1 @@
-"""The mathematics: noise, confidence bounds, the sequential test, Theorem 1 and the certificate."""
+"""The mathematics: noise, the bound, the sampler, confidence bounds, the sequential test and Theorem 1."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
+
+from cert_lightning.core.errors import require
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cert_lightning.domains import Domain
+    from cert_lightning.domains.base import Domain
 
 Norm = Literal["l2", "linf", "l0"]  # l0 counts pixels, whatever their channels
 ROUNDING_SLACK = 1e-6  # lets a point that was projected onto the radius in float32 count as within it
@@ -21,6 +23,10 @@ class Bound:
 
     norm: Norm = "l2"
     epsilon: float | None = None
+
+    def __post_init__(self) -> None:
+        require(self.norm in get_args(Norm), f"the norm must be l2 or linf, not {self.norm!r}")
+        require(self.epsilon is None or 0 < self.epsilon < math.inf, f"epsilon must be positive, not {self.epsilon}")
 
     @property
     def limit(self) -> float:

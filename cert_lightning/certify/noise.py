@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from cert_lightning.errors import require
-from cert_lightning.streams import numpy_stream
+from cert_lightning.core.errors import require
+from cert_lightning.core.streams import numpy_stream
 
 __all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise"]
 

@@ -6,22 +6,22 @@ from pathlib import Path
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
-from cert_lightning.certify.certificate import Certificate
+from cert_lightning.api import verification
 from cert_lightning.cli.parsing import expand, one_line_errors, parser_options
+from cert_lightning.core.errors import Exit, UsageError, require
 from cert_lightning.defenses import Defense
 from cert_lightning.detectors import Detector
-from cert_lightning.domains import Audio
-from cert_lightning.errors import Exit, UsageError, require
-from cert_lightning.models import Architecture, Verifier
-from cert_lightning.models.identity import Model
-from cert_lightning.models.loading import resolve
-from cert_lightning.query import verification
+from cert_lightning.domains.audio import Audio
+from cert_lightning.models import Architecture
+from cert_lightning.models.inference import chosen_device
 from cert_lightning.query.benign import Benign
+from cert_lightning.query.certificate import Certificate
+from cert_lightning.targets import Target, Verifier, named_target
 
 FROM_CONFIG = ("target", "architecture", "defenses", "detectors", "benign", "enlarge_from", "threshold", "batch_size")
 SAME_TARGET = {
-    True: "This is the model that was certified: its weights and defenses match.",
-    False: "This is NOT the model that was certified: its weights, defenses or settings differ.",
+    True: "This is the model that was certified: its weights, code and defenses match.",
+    False: "This is NOT the model that was certified: its weights, code, defenses or settings differ.",
     None: "Whether this is the model that was certified is unknown: a bare callable has no identity.",
 }
 
@@ -43,7 +43,7 @@ def sample(arguments: list[str]) -> None:
 
 def verify(arguments: list[str]) -> int:
     parser = _parser("verify")
-    parser.add_argument("--target", type=str | None, help="The model, named as for attack.")
+    parser.add_argument("--target", type=str | Target | None, help="The model, named as for attack.")
     parser.add_argument("--architecture", type=str | Architecture | None, help="For a plain state dict.")
     parser.add_argument("--defenses", type=list[Defense], default=[])
     parser.add_argument("--detectors", type=list[Detector], default=[], help="Only those that reject matter.")
@@ -55,6 +55,7 @@ def verify(arguments: list[str]) -> int:
     parser.add_argument("-n", "--samples", type=int, default=1000, help="The number of queries.")
     parser.add_argument("--level", type=float, default=0.001, help="The chance of a wrong verdict.")
     parser.add_argument("--seed", type=int | None, help="By default the draws are new each time.")
+    parser.add_argument("--device", type=str | None, help="By default an accelerator, if there is one.")
     parser.add_argument("--batch_size", type=int | None, help="By default the fastest is found.")
     with one_line_errors():
         arguments = expand(arguments)
@@ -63,11 +64,11 @@ def verify(arguments: list[str]) -> int:
         options = parser.instantiate(parser.parse_args(expand(given) + arguments))
     certificate = Certificate.load(options.certificate, options.denoiser)
     require(options.target, f"give --target or --config; the certificate names {certificate.target.get('name')!r}")
-    model = _model(options, certificate)
+    model = _target(options, certificate)
     result = verification.verify(
         certificate,
         model,
-        benign=_benign(options, model) if any(detector.reject for detector in options.detectors) else Benign(),
+        benign=_benign(options, model) if any(detector.reject for detector in options.detectors) else None,
         **{name: options[name] for name in ("defenses", "detectors", "samples", "level", "seed", "batch_size")},
     )
     print(
@@ -76,15 +77,17 @@ def verify(arguments: list[str]) -> int:
         f"The rate lies in [{result.lower_bound:.4f}, {result.upper_bound:.4f}], "
         f"each end at level {result.level:g} (seed {result.seed}).\n{SAME_TARGET[result.same_target]}"
     )
+    if certificate.bound.epsilon is not None:
+        bound = certificate.bound
+        print(f"The farthest sample lies at {result.farthest:.4g}, for a bound of {bound.epsilon:.4g} in {bound.norm}.")
     if result.note:
         print(result.note)
     return {"confirmed": Exit.DONE, "refuted": Exit.REFUTED, "inconclusive": Exit.INCOMPLETE}[result.verdict]
 
 
-def _benign(options: Namespace, model: Model) -> Benign:
+def _benign(options: Namespace, target: Target) -> Benign:
     """The ordinary inputs on which the attack's detectors were filled and calibrated."""
-    from cert_lightning.data import Data
-    from cert_lightning.runs.audit import BENIGN_INPUTS
+    from cert_lightning.data.base import BENIGN_INPUTS, Data
 
     parser = ArgumentParser(**parser_options("verify"))
     parser.add_argument("--data", type=Data | None)
@@ -93,22 +96,20 @@ def _benign(options: Namespace, model: Model) -> Benign:
         data = parser.instantiate(parser.parse_args([f"--data={json.dumps(each)}" for each in sections if each])).data
     if data is None:
         return Benign()
-    data.serve(getattr(model, "domain", data.domain))
+    data.serve(target.domain or data.domain)
     benign: Benign = data.benign(options.benign or BENIGN_INPUTS)
     return benign
 
 
-def _model(options: Namespace, certificate: Certificate) -> Model:
-    model = resolve(options.target, options.architecture, options.enlarge_from)
+def _target(options: Namespace, certificate: Certificate) -> Target:
+    target = named_target(options.target, options.architecture, options.enlarge_from)
+    target.to(chosen_device(options.device))
     if certificate.enrolment is None:
-        return model
-    known = model if isinstance(model, Verifier) else getattr(model, "calibration", None)
-    threshold = known.threshold if known else certificate.target.get("threshold")
-    return Verifier(
-        model.inner if isinstance(model, Verifier) else model,
-        Audio().read(options.enrolment) if options.enrolment else certificate.enrolment,
-        threshold if options.threshold is None else options.threshold,
-    )
+        return target
+    has_threshold = isinstance(target, Verifier) or getattr(target.network, "calibration", None)
+    threshold = options.threshold if has_threshold or options.threshold is not None else certificate.target["threshold"]
+    enrolment = Audio().read(options.enrolment) if options.enrolment else certificate.enrolment
+    return Verifier.around(target, enrolment, threshold)
 
 
 def _parser(command: str) -> ArgumentParser:

@@ -3,7 +3,7 @@
 _RUN = {
     "--config FILE": "Settings in YAML. It may be repeated, and later files and flags win.",
     "--run_dir FOLDER": "Where everything is written. The same command resumes it.",
-    "--data NAME": "CIFAR10, CIFAR100, ImageNet, ImageFolder, LibriSpeech or Trials.",
+    "--data NAME": "CIFAR10, CIFAR100, ImageNet, ImageFolder, AudioFolder, LibriSpeech or Trials.",
     "--data.root FOLDER": "By default $CERT_LIGHTNING_DATA, or else ./data.",
     "--data.limit N": "Use a seeded sample of this many inputs.",
     "--print_config": "Show every setting, and do nothing.",
@@ -16,6 +16,7 @@ BRIEF = {
         "--model.target NAME": _TARGET,
         "--model.attack NAME": "Certifiable, or a standard attack. --model.attack.help NAME lists its settings.",
         "--model.attack.p P": "The success probability to prove. By default 0.1.",
+        "--model.attack.epsilon R": "The radius, such as 8/255, in --model.attack.norm: l2 or linf.",
         "--model.budget N": "The most queries for one input. By default 1000.",
         "--model.defenses LIST": "For example [RandPre].",
         "--model.detectors LIST": "For example [Blacklight, NearestNeighbor].",
@@ -26,6 +27,7 @@ BRIEF = {
         "--model.target NAME": _TARGET,
         "--model.detectors LIST": "For example [Blacklight, PIHA].",
         "--model.false_positive_rate SHARE": "What every detector is calibrated to. By default 0.001.",
+        "--model.device NAME": "Such as cpu or cuda:1. By default an accelerator, if there is one.",
         "--model.sigmas LIST": "The noise levels of the certifiable attack.",
     },
     "sample": {
@@ -39,6 +41,7 @@ BRIEF = {
         "CERTIFICATE": "A file from a run's certificates folder.",
         "--target NAME": _TARGET,
         "--config FILE": "An attack's config, to take the model and its defenses from.",
+        "--device NAME": "Such as cpu or cuda:1. By default an accelerator, if there is one.",
         "--samples N": "The number of queries. By default 1000.",
         **_DENOISER,
     },

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import pytorch_lightning as pl
 import yaml
+from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
@@ -13,13 +14,15 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from cert_lightning.attacks.certifiable.attack import DEFAULT_NOISE
 from cert_lightning.cli.parsing import config_stem, expand, one_line_errors, parser_options
 from cert_lightning.cli.reports import publish
+from cert_lightning.core.errors import Exit, require
 from cert_lightning.data import Data
-from cert_lightning.errors import Exit, require
-from cert_lightning.runs import auditing, fitting, tracking
-from cert_lightning.runs.audit import Audit
-from cert_lightning.runs.folder import RunFolder
-from cert_lightning.training import Learner
+from cert_lightning.folders.migration import CERTIFIABLE
+from cert_lightning.folders.run import RunFolder
+from cert_lightning.loggers import tracking
+from cert_lightning.runs.lightning import AuditModule
+from cert_lightning.training import Learner, fitting
 
+USUAL_NOISE = {"class_path": "cert_lightning.certify.noise.Gaussian", "init_args": vars(DEFAULT_NOISE)}
 HARMLESS_WARNINGS = (
     "does not have many workers",
     "args parameter is intended",
@@ -123,21 +126,36 @@ class Test(Command):
 
 class Attack(Command):
     name = "attack"
-    module = Audit
+    module = AuditModule
     defaults: ClassVar[dict[str, Any]] = {"devices": 1, "logger": False, "inference_mode": False}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
-        # Spelt out, so that config.yaml holds the exact values and --model.attack.noise.sigma works alone.
-        noise = {"class_path": "Gaussian", "init_args": {"sigma": DEFAULT_NOISE.sigma}}
-        parser.set_defaults({"model.attack": {"class_path": "Certifiable", "init_args": {"noise": noise}}})
+        parser.set_defaults({"model.attack": {"class_path": "Certifiable"}})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """The default noise depends on the radius. Its family is assumed only for a flag such as noise.sigma."""
+        try:
+            super().parse_arguments(parser, args)
+        except ArgumentError:
+            parser.set_defaults({"model.attack": {"class_path": "Certifiable", "init_args": {"noise": USUAL_NOISE}}})
+            super().parse_arguments(parser, args)
+
+    def before_instantiate_classes(self) -> None:
+        attack = self.config.model.attack
+        is_certifiable = attack and attack.class_path == CERTIFIABLE
+        if is_certifiable and attack.init_args.noise is None and attack.init_args.epsilon is None:
+            attack.init_args.noise = Namespace(
+                class_path=USUAL_NOISE["class_path"], init_args=Namespace(**vars(DEFAULT_NOISE))
+            )
+        super().before_instantiate_classes()
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         self.model.progress_bar = self.config.trainer.enable_progress_bar is not False  # it counts inputs, not steps
         return super().instantiate_trainer(enable_progress_bar=False)
 
     def run(self) -> None:
-        auditing.attack(self.trainer, self.model, self.datamodule, self.folder)
+        self.model.run(self.trainer, self.datamodule, self.folder)
 
 
 def attack(arguments: list[str]) -> int:

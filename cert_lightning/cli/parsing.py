@@ -10,8 +10,8 @@ from typing import Any
 import jsonargparse
 import yaml
 
-from cert_lightning.errors import UsageError
-from cert_lightning.files import find_config
+from cert_lightning.core.errors import UsageError
+from cert_lightning.core.files import find_config
 
 _LEVELS = re.compile(r"(\d+(?:\.\d+)?) ?/ ?255")
 _CHATTER = (

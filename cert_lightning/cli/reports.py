@@ -4,12 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from cert_lightning.errors import Exit, require
-from cert_lightning.files import write_atomically
-from cert_lightning.report.comparison import comparison, write_tables
+from cert_lightning.core.errors import Exit
+from cert_lightning.report.comparison import comparison
+from cert_lightning.report.publishing import write_report
 from cert_lightning.report.runs import Study
 from cert_lightning.report.tables import as_text, summary_text
-from cert_lightning.runs.summary import write_results
 
 
 def report(arguments: list[str]) -> None:
@@ -25,21 +24,10 @@ def publish(folders: Sequence[Path], out: Path | None = None) -> int:
     study = Study.read(folders)
     in_place = out is None and len(folders) == 1
     out = folders[0] if in_place else out or Path("runs/report")
-    for name in ("table.md", "table.tex", "table.csv", "report.html"):
-        is_ours = in_place or (out / ".report").exists() or not (out / name).exists()
-        require(is_ours, f"{out / name} exists, and is not a report's: choose another --out")
     if len(study.runs) == 1:
         print(f"\n{summary_text(study.runs[0].summary, study.runs[0].manifest)}", flush=True)
     else:
         print(f"\n{as_text(comparison({run.title: run for run in study.runs}, intervals=False))}", flush=True)
-    if in_place:
-        for run in study.runs:
-            write_results(run.folder, run.records)
-    else:
-        write_atomically(out / ".report", "")
-    write_tables(study.runs, out)
-    from cert_lightning.report.page import write_page  # after the tables, since matplotlib is slow to import
-
-    write_page(study, out / "report.html")
+    write_report(study, out, in_place)
     print(f"\nReport: {out / 'report.html'}")
     return Exit.INCOMPLETE if any(run.summary["undecided"] for run in study.runs) else Exit.DONE

@@ -8,8 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from cert_lightning.cli.reports import publish
-from cert_lightning.errors import Exit, FolderInUseError, UsageError, first_line, require
-from cert_lightning.runs.sweep import Cell, Sweep
+from cert_lightning.core.errors import Exit, FolderInUseError, UsageError, first_line, require
+from cert_lightning.folders.sweep import Cell, Sweep
 
 
 def sweep(arguments: list[str]) -> int:
@@ -55,7 +55,7 @@ def dashboard(arguments: list[str]) -> None:
     parser.add_argument("entity", help="Your W&B user or team.")
     parser.add_argument("--project", default="cert-lightning")
     options = parser.parse_args(arguments)
-    from cert_lightning.runs.dashboard import workspace
+    from cert_lightning.loggers.dashboard import workspace
 
     try:
         print(f"Dashboard: {workspace(options.entity, options.project).save().url}")

@@ -5,10 +5,9 @@ from jsonargparse import ArgumentParser
 
 from cert_lightning.cli.parsing import config_stem, expand, one_line_errors, parser_options
 from cert_lightning.data import ImageData
-from cert_lightning.models.identity import identify
+from cert_lightning.folders.run import RunFolder
 from cert_lightning.report.tables import as_text
 from cert_lightning.report.tradeoff import attack_table, write_tradeoff
-from cert_lightning.runs.folder import RunFolder
 from cert_lightning.tradeoff.study import Tradeoff
 
 
@@ -23,7 +22,7 @@ def tradeoff(arguments: list[str]) -> None:
         options = parser.parse_args(expand(arguments))
         folder = RunFolder(yaml.safe_load(parser.dump(options, format="yaml")), config_stem(options))
         built = parser.instantiate(options)
-    with folder.claim(model=identify(built.model.model)):
+    with folder.claim(**built.model.contents(built.data)):
         results = built.model.run(
             built.data, folder.path, options.seed_everything, lambda part: print(f"Measuring: {part}", flush=True)
         )

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -13,12 +14,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from cert_lightning.domains import Domain
-from cert_lightning.errors import require
+from cert_lightning.core.errors import UsageError, require
+from cert_lightning.core.streams import stream
+from cert_lightning.domains.base import Domain
 from cert_lightning.query.benign import Benign
-from cert_lightning.streams import stream
 
 DATA_VARIABLE = "CERT_LIGHTNING_DATA"
+BENIGN_INPUTS = 4000
 
 Batch = tuple[Tensor, Tensor]
 Item = TypeVar("Item")
@@ -83,9 +85,19 @@ class Data(pl.LightningDataModule, ABC):
     def class_names(self) -> list[str] | None:
         return None
 
-    @abstractmethod
     def starting_points(self, example: Example, target: int | None, count: int) -> list[Tensor]:
-        """Inputs of the attacker's own that may meet the goal for this example."""
+        """Inputs of the attacker's own that may meet the goal: the first readable test inputs of the target class."""
+        inputs: list[Tensor] = []
+        for other in self.test_examples if target is not None else []:
+            if other.label == target:
+                with suppress(UsageError):
+                    inputs.append(self.domain.read(other.source))
+            if len(inputs) == count:
+                break
+        return inputs
+
+    def attached(self, example: Example) -> dict[str, Tensor]:
+        return {"enrolment": self.domain.read(example.enrolment)} if example.enrolment else {}
 
     def chosen(self) -> list[Example]:
         """The test inputs that `ids` and `limit` select."""

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import torchvision
 from PIL import Image
 
+from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.data.base import DATA_VARIABLE, Example
 from cert_lightning.data.batches import Thumbnails
 from cert_lightning.data.images import ImageData
-from cert_lightning.errors import UsageError, first_line, require
 
 
 class CIFAR10(ImageData):

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from cert_lightning.data.base import Batch, Example
-from cert_lightning.domains import Audio
-from cert_lightning.media import SAMPLE_RATE
+from cert_lightning.domains.audio import Audio
+from cert_lightning.domains.media import SAMPLE_RATE
 
 SPEEDS = (1.0, 0.9, 1.1)
 CROP = int(1.5 * SAMPLE_RATE)

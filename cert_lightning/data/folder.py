@@ -1,20 +1,20 @@
-"""A user's own images. An image's id is its path inside the folder."""
+"""A user's own images or clips. An input's id is its path inside the folder."""
 
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from cert_lightning.data.base import Example
+from cert_lightning.core.errors import UsageError, require
+from cert_lightning.data.base import Data, Example
 from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
 from cert_lightning.data.images import ImageData
+from cert_lightning.data.speech import AudioData
 from cert_lightning.data.tables import read_table
-from cert_lightning.errors import UsageError, require
-
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+from cert_lightning.domains.base import Domain
 
 
-class ImageFolder(ImageData):
-    """The images under ROOT: labelled by a CSV file, by the folders they are in, or not at all.
+class Folder(Data):
+    """The files under ROOT: labelled by a CSV file, by the folders they are in, or not at all.
 
     Args:
         labels: A CSV file with the columns path and label. By default ROOT/labels.csv, if it exists.
@@ -33,7 +33,7 @@ class ImageFolder(ImageData):
         self.labels, self.classes, self.unlabelled = labels, classes, unlabelled
 
     def examples(self, train: bool) -> list[Example]:
-        require(not train, "an ImageFolder has no training split")
+        require(not train, f"an {type(self).__name__} has no training split")
         names = {} if self.unlabelled else self._label_names()
         if not names:
             return [Example(path, self.root / path, None) for path in self._paths()]
@@ -44,7 +44,7 @@ class ImageFolder(ImageData):
         return self.classes
 
     def _paths(self) -> list[str]:
-        return [file.relative_to(self.root).as_posix() for file in image_files(self.root)]
+        return [file.relative_to(self.root).as_posix() for file in files_under(self.root, self.domain)]
 
     def _label_names(self) -> dict[str, str]:
         table = Path(self.labels or self.root / "labels.csv")
@@ -76,6 +76,14 @@ class ImageFolder(ImageData):
         return indices
 
 
+class ImageFolder(Folder, ImageData):
+    """The images under ROOT: labelled by a CSV file, by the folders they are in, or not at all."""
+
+
+class AudioFolder(Folder, AudioData):
+    """The clips under ROOT, for an audio classifier. They are labelled like an ImageFolder's images."""
+
+
 class SamplePhotos(ImageData):
     """Four unlabelled photos that come with scikit-image."""
 
@@ -89,20 +97,20 @@ class SamplePhotos(ImageData):
         return imagenet_names()
 
 
-def image_files(folder: Path) -> list[Path]:
-    """Every image below a folder, links included, without hidden files and folders."""
+def files_under(folder: Path, domain: Domain) -> list[Path]:
+    """Every file of the domain below a folder, links included, without hidden files and folders."""
     require(folder.is_dir(), f"the folder {folder} does not exist: set --data.root")
-    found = sorted(_walk(folder))
-    require(found, f"there are no images in {folder}")
+    found = sorted(_walk(folder, domain.readable))
+    require(found, f"there are no {domain.name} files in {folder}")
     return found
 
 
-def _walk(folder: Path) -> list[Path]:
+def _walk(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     found = []
     for entry in folder.glob("[!.]*"):
         if entry.is_dir():
-            found += _walk(entry)
-        elif entry.suffix.lower() in SUFFIXES:
+            found += _walk(entry, suffixes)
+        elif entry.suffix.lower() in suffixes:
             found.append(entry)
     return found
 

@@ -1,10 +1,10 @@
 """ImageNet-1k in folders named by WordNet id. An image's id is its file name without the extension."""
 
+from cert_lightning.core.errors import require
 from cert_lightning.data.base import Example
-from cert_lightning.data.folder import image_files
+from cert_lightning.data.folder import files_under
 from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
 from cert_lightning.data.images import ImageData
-from cert_lightning.errors import require
 
 
 class ImageNet(ImageData):
@@ -14,7 +14,7 @@ class ImageNet(ImageData):
         return imagenet_names()
 
     def examples(self, train: bool) -> list[Example]:
-        files = image_files(self.root / "imagenet" / ("train" if train else "val"))
+        files = files_under(self.root / "imagenet" / ("train" if train else "val"), self.domain)
         indices = imagenet_indices()
         for file in files:
             require(file.parent.name in indices, f"{file} is not in a folder named by an ImageNet WordNet id")

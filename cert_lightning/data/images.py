@@ -1,16 +1,15 @@
 """What all image data modules share: the model's resolution, and the validation split."""
 
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
-from torch import Tensor
 from torch.utils.data import DataLoader
 
+from cert_lightning.core.errors import require
 from cert_lightning.data.base import Batch, Data, Example, shuffled
 from cert_lightning.data.batches import Photos
-from cert_lightning.domains import Domain, Images
-from cert_lightning.errors import UsageError, require
+from cert_lightning.domains.base import Domain
+from cert_lightning.domains.image import Images
 
 
 class ImageData(Data):
@@ -35,17 +34,6 @@ class ImageData(Data):
         size = self.domain.size
         require(size in (None, domain.size), f"data.size is {size}, but the model takes {domain.size}")
         self.domain = domain
-
-    def starting_points(self, example: Example, target: int | None, count: int) -> list[Tensor]:
-        """The first readable test images of the target class, whichever are chosen."""
-        images: list[Tensor] = []
-        for other in self.test_examples if target is not None else []:
-            if other.label == target:
-                with suppress(UsageError):
-                    images.append(self.domain.read(other.source))
-            if len(images) == count:
-                break
-        return images
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return self._images(self._training_split[0], train=True)

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from torch.utils.data import DataLoader
 
+from cert_lightning.core.errors import UsageError, first_line, require
+from cert_lightning.core.streams import numpy_stream, stream
 from cert_lightning.data.base import DATA_VARIABLE, Batch, Example, shuffled
 from cert_lightning.data.clips import Clips, Crops
 from cert_lightning.data.speech import SpeechData
-from cert_lightning.errors import UsageError, first_line, require
-from cert_lightning.streams import numpy_stream, stream
 
 Speakers = dict[str, list[Path]]
 

@@ -8,28 +8,39 @@ from typing import Any
 
 from torch import Tensor
 
+from cert_lightning.core.errors import UsageError, require
 from cert_lightning.data.base import Data, Example
 from cert_lightning.data.tables import read_table, read_text
-from cert_lightning.domains import Audio
-from cert_lightning.errors import UsageError, require
+from cert_lightning.domains.audio import Audio
+from cert_lightning.domains.base import Domain
 
 LABELS = {"0": 0, "different": 0, "nontarget": 0, "1": 1, "same": 1, "target": 1}
 
 
-class SpeechData(Data):
-    """A source of trials. The label is 1 if both clips are of one speaker, and else 0.
+class AudioData(Data):
+    """A source of clips.
 
     Args:
         seconds: Use only this much from the start of each clip. By default clips keep their lengths.
     """
 
     domain: Audio
-    class_count = 2
 
     def __init__(self, seconds: float | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require(seconds is None or seconds > 0, f"data.seconds must be positive, not {seconds}")
         self.domain = Audio(seconds)
+
+    def serve(self, domain: Domain) -> None:
+        super().serve(domain)
+        assert isinstance(domain, Audio)
+        self.domain = Audio(self.domain.seconds or domain.seconds)
+
+
+class SpeechData(AudioData):
+    """A source of trials. The label is 1 if both clips are of one speaker, and else 0."""
+
+    class_count = 2
 
     def class_names(self) -> list[str]:
         return ["rejected", "accepted"]

@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from cert_lightning.errors import UsageError, require
+from cert_lightning.core.errors import UsageError, require
 
 
 def read_table(table: Path, columns: list[str]) -> list[list[str]]:

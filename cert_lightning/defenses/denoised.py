@@ -3,9 +3,10 @@
 import torch
 from torch import Generator, Tensor
 
-from cert_lightning.certify.denoising import DiffusionDenoiser
-from cert_lightning.errors import require
-from cert_lightning.models.helper import Helper
+from cert_lightning.core.errors import require
+from cert_lightning.models import Network
+from cert_lightning.models.auxiliary import Auxiliary
+from cert_lightning.models.diffusion import DiffusionDenoiser
 from cert_lightning.models.identity import Model
 from cert_lightning.query.guards import Defense
 
@@ -21,21 +22,22 @@ class Denoised(Defense):
         self.diffusion = denoiser if isinstance(denoiser, DiffusionDenoiser) else None
         if isinstance(denoiser, DiffusionDenoiser):
             require(denoiser.sigma, "as a defense, a diffusion denoiser needs its sigma")
-            self.helper, self.random = denoiser.helper, denoiser.steps == "all"
+            self.auxiliary, self.random = denoiser.auxiliary, denoiser.steps == "all"
         else:
-            self.helper = Helper(denoiser)
-            require(not self.helper.identity["name"].startswith("ddpm"), "give a DDPM as a DiffusionDenoiser")
+            self.auxiliary = Auxiliary(denoiser)
+            require(not self.auxiliary.identity["name"].startswith("ddpm"), "give a DDPM as a DiffusionDenoiser")
+        self.independent_rows = isinstance(self.auxiliary.original, Network)
 
     def __repr__(self) -> str:
         steps = f", steps={self.diffusion.steps}, sigma={self.diffusion.sigma}" if self.diffusion else ""
-        return "Denoised({name}, weights={weights}{steps})".format(**self.helper.identity, steps=steps)
+        return "Denoised({name}, weights={weights}{steps})".format(**self.auxiliary.identity, steps=steps)
 
     def check_input(self, example: Tensor) -> None:
-        self.helper.check(example)
-        require(self.diffusion or self.helper(example[None])[0].shape == example.shape, f"{self} is not a denoiser")
+        self.auxiliary.check(example)
+        require(self.diffusion or self.auxiliary(example[None])[0].shape == example.shape, f"{self} is not a denoiser")
 
     def to(self, device: torch.device) -> None:
-        self.helper.to(device)
+        self.auxiliary.to(device)
 
     def before(self, inputs: Tensor, generator: Generator) -> Tensor:
-        return self.diffusion(inputs, 0, generator) if self.diffusion else self.helper(inputs)
+        return self.diffusion(inputs, 0, generator) if self.diffusion else self.auxiliary(inputs)

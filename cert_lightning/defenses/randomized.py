@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from torch import Generator, Tensor
 
 from cert_lightning.certify.noise import Gaussian
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.query.guards import Defense
 
 
 @dataclass
 class _Randomized(Defense):
     random = True
+    independent_rows = True
 
     sigma: float
 

@@ -13,17 +13,17 @@ from cert_lightning.certify import confidence
 from cert_lightning.certify.goal import NO_ANSWER
 from cert_lightning.certify.noise import Gaussian
 from cert_lightning.certify.sampler import chunk_rows, chunks
-from cert_lightning.domains import domain_of
-from cert_lightning.errors import require
-from cert_lightning.models import Verifier
+from cert_lightning.core.errors import require
+from cert_lightning.core.streams import stream
+from cert_lightning.domains.inputs import Inputs
 from cert_lightning.models.identity import Model
-from cert_lightning.query.batch_size import BatchSize
+from cert_lightning.query.checks import connected
 from cert_lightning.query.guards import Ask, Defense
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.oracle import Oracle
 from cert_lightning.query.scheduler import Job, Scheduler
-from cert_lightning.query.target import Target, exact_inference, labels_of
-from cert_lightning.streams import stream
+from cert_lightning.targets import Target, as_target
+from cert_lightning.targets.outputs import labels_of
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Smoothed(Defense):
 
     random = True
     abstains = True
+    independent_rows = True
 
     sigma: float = 0.25
     votes: int = 100
@@ -54,19 +55,21 @@ class Smoothed(Defense):
         require(2.0 ** (1 - self.votes) <= self.alpha, f"with {self.votes} votes every answer would be an abstention")
         require(self.radius_samples >= 0, f"radius_samples cannot be {self.radius_samples}")
 
-    def certify(self, model: Model, inputs: Tensor, seed: int = 0) -> list[tuple[int, float | None]]:
+    def certify(
+        self, model: Model | Target, inputs: Any, seed: int = 0, batch_size: int | None = None
+    ) -> list[tuple[int, float | None]]:
         """Each input's prediction, which is -1 for an abstention, and its certified l2 radius if it has one."""
 
         def job(index: int) -> Job[tuple[int, int, float | None]]:
-            example = inputs[index].detach().to("cpu", torch.float32)
-            (domain := domain_of(example)).check(example)
-            oracle = Oracle(Ledger(budget=0), example, domain, partial(stream, seed, index), [self])
-            label = int(labels_of((yield from oracle.consult(example[None]))))
+            oracle = Oracle(connection, Ledger(budget=0), domain, partial(stream, seed, index), [self])
+            yield from oracle.open(examples[index], {})
+            label = int(labels_of((yield from oracle.repeat(oracle.clean, 1))))
             return index, label, None if label == NO_ANSWER else (yield from oracle.certified_radius(label))
 
-        require(not isinstance(model, Verifier), "a verifier's radii come from cl.evaluate, as certified_radius")
-        with exact_inference(model):
-            results = sorted(Scheduler[Any](Target(model), BatchSize()).run(map(job, range(len(inputs)))))
+        target = as_target(model)
+        examples = Inputs(inputs, target.domain)
+        with connected(target, examples[0], domain := examples.domain, batch_size) as connection:
+            results = sorted(Scheduler[Any](connection).run(map(job, range(len(examples)))))
         return [(label, radius) for _, label, radius in results]
 
     def answer(self, inputs: Tensor, generator: Generator, ask: Ask) -> Job[Tensor]:

@@ -10,7 +10,8 @@ from typing import ClassVar, Self
 import torch
 from torch import Generator, Tensor
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
+from cert_lightning.domains.image import require_image
 from cert_lightning.query.benign import Benign
 from cert_lightning.query.guards import Detector, Watcher
 
@@ -46,7 +47,7 @@ class Scoring(Detector):
         """Scores one user's queries, batch after batch."""
 
     def check_input(self, example: Tensor) -> None:
-        require(example.ndim == 3, f"{type(self).__name__} works on images only")
+        require_image(example, self)
 
     def watch(self, generator: Generator) -> Watcher:
         scorer = self.scorer()

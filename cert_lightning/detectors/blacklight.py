@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cert_lightning.core.errors import require
 from cert_lightning.detectors.stateful import Stateful
-from cert_lightning.errors import require
 
 Fingerprint = tuple[int, ...]
 OWNERS = 16  # of one hash, the latest that are remembered. This bounds the cost of a look-up.

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from cert_lightning.core.errors import require
 from cert_lightning.detectors.stateful import Stateful
 from cert_lightning.detectors.vector_store import VectorStore, euclidean, with_square
-from cert_lightning.errors import require
-from cert_lightning.models.helper import Helper
+from cert_lightning.models.auxiliary import Auxiliary
 from cert_lightning.query.guards import Watcher
 
 
@@ -68,16 +68,16 @@ class StatefulDetection(_Euclidean):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.helper = Helper(self.encoder)
+        self.auxiliary = Auxiliary(self.encoder)
 
     def to(self, device: torch.device) -> None:
-        self.helper.to(device)
+        self.auxiliary.to(device)
 
     def features(self, images: Tensor) -> Tensor:
-        size = self.helper.original.architecture.size
+        size = self.auxiliary.original.architecture.size
         if images.shape[2:] != (size, size):
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
-        return with_square(self.helper(images.expand(-1, 3, -1, -1)))
+        return with_square(self.auxiliary(images.expand(-1, 3, -1, -1)))
 
     def watch(self, generator: Generator) -> Watcher:
         store = self.store()

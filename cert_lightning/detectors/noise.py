@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cert_lightning.core.errors import require
 from cert_lightning.detectors.base import Scorer, Scoring
-from cert_lightning.errors import require
-from cert_lightning.models.helper import Helper
+from cert_lightning.models.auxiliary import Auxiliary
 
 
 @dataclass(eq=False)
@@ -24,16 +24,16 @@ class NoiseDetector(Scoring):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.helper = Helper(self.network)
-        require(self.helper.original.architecture.classes == 2, f"{self.network} is not a noise detector")
+        self.auxiliary = Auxiliary(self.network)
+        require(self.auxiliary.original.architecture.classes == 2, f"{self.network} is not a noise detector")
 
     def to(self, device: torch.device) -> None:
-        self.helper.to(device)
+        self.auxiliary.to(device)
 
     def scorer(self) -> Scorer:
         return self._score
 
     def _score(self, images: Tensor) -> Tensor:
-        size = self.helper.original.architecture.size
+        size = self.auxiliary.original.architecture.size
         top, left = (max(0, side - size) // 2 for side in images.shape[2:])
-        return self.helper(images[:, :, top : top + size, left : left + size].expand(-1, 3, -1, -1)).diff()[:, 0]
+        return self.auxiliary(images[:, :, top : top + size, left : left + size].expand(-1, 3, -1, -1)).diff()[:, 0]

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cert_lightning.core.errors import require
 from cert_lightning.detectors.stateful import Stateful
 from cert_lightning.detectors.vector_store import VectorStore
-from cert_lightning.errors import require
 
 SIDE_WEIGHT = math.exp(-0.5) / (1 + 2 * math.exp(-0.5))  # of a 3 x 3 Gaussian with a deviation of 1, along one axis
 

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cert_lightning.core.errors import require
 from cert_lightning.detectors.base import Scorer, Scoring
-from cert_lightning.errors import require
 from cert_lightning.query.benign import Benign
 
 
@@ -17,7 +17,7 @@ from cert_lightning.query.benign import Benign
 class FeatureSqueezing(Scoring):
     """Flags a query if a squeezer moves the model's probabilities by more than `threshold`, in l1.
 
-    The squeezers are fewer bits, a 2 x 2 median, and non-local means. The model's scores are taken as logits.
+    The squeezers are fewer bits, a 2 x 2 median, and non-local means.
 
     Args:
         bits: For each channel.
@@ -26,7 +26,6 @@ class FeatureSqueezing(Scoring):
     """
 
     usual_threshold = 1.41
-    model_rows = 4
 
     bits: int = 5
     search: int = 13
@@ -52,7 +51,7 @@ class FeatureSqueezing(Scoring):
     def _score(self, images: Tensor) -> Tensor:
         outputs = self.model(torch.cat([images, *self.squeezed(images)]))
         require(outputs.ndim == 2, "FeatureSqueezing needs a model that returns scores")
-        probabilities = outputs.softmax(1).view(self.model_rows, len(images), -1)
+        probabilities = outputs.softmax(1).view(-1, len(images), outputs.shape[1])
         return (probabilities[1:] - probabilities[0]).abs().sum(2).amax(0)
 
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from cert_lightning.core.errors import require
 from cert_lightning.detectors.base import Scorer, Scoring
-from cert_lightning.errors import require
 from cert_lightning.query.benign import Benign
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 
 Distances = Callable[[Tensor, Tensor], Tensor]  # from each row of the first to each column of the second
 

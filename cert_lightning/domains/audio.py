@@ -1,5 +1,6 @@
 """One-dimensional signals in [-1, 1], on the grid of 16-bit audio."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,11 +8,11 @@ import soundfile
 import torch
 from torch import Generator, Tensor
 
+from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.base import Domain
 from cert_lightning.domains.equalizer import Equalizer
+from cert_lightning.domains.media import FULL_SCALE, SAMPLE_RATE, wav
 from cert_lightning.domains.probes import ProbeBasis
-from cert_lightning.errors import UsageError, require
-from cert_lightning.media import FULL_SCALE, SAMPLE_RATE, wav
 
 MAX_SECONDS = 120
 
@@ -26,6 +27,7 @@ class Audio(Domain):
 
     name = "audio"
     suffix = ".wav"
+    readable = (".flac", ".mp3", ".ogg", ".wav")
     low = -1.0
     step = 1 / FULL_SCALE
 
@@ -37,6 +39,10 @@ class Audio(Domain):
     def probe_basis(self, clean: Tensor, generator: Generator, from_example: bool) -> ProbeBasis:
         has_sound = len(clean) >= SAMPLE_RATE // 4 and clean.max() > clean.min()
         return Equalizer(clean, generator, from_example) if has_sound else ProbeBasis(clean, generator)
+
+    def snr(self, clean: Tensor, example: Tensor) -> float | None:
+        signal, noise = float(clean.norm()), float(example.dist(clean))
+        return 20 * math.log10(signal / noise) if signal and noise else None
 
     def quantize(self, values: Tensor) -> Tensor:
         return values.mul(FULL_SCALE).round_().clamp_(-FULL_SCALE, FULL_SCALE - 1).div_(FULL_SCALE)

@@ -1,25 +1,50 @@
 """What every input space provides."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.probes import ProbeBasis
-from cert_lightning.errors import require
 
 ROUNDING_SLACK = 1e-4
 
 
 class Domain(ABC):
     name: ClassVar[str]
-    suffix: ClassVar[str]
+    suffix: ClassVar[str]  # of the files that it writes
+    readable: ClassVar[tuple[str, ...]]  # the suffixes of those that it reads
     low: ClassVar[float]
     high: ClassVar[float] = 1.0
     step: ClassVar[float]  # between neighbouring values that a file can hold
 
     def clip(self, values: Tensor) -> Tensor:
         return values.clamp(self.low, self.high)
+
+    def convert(self, given: Any) -> Tensor:
+        """One input from a tensor, an array or a file."""
+        if isinstance(given, str | Path):
+            return self.read(Path(given))
+        try:
+            values = given.detach() if isinstance(given, Tensor) else torch.from_numpy(np.array(given, np.float32))
+        except (TypeError, ValueError):
+            raise UsageError(f"an input cannot be a {type(given).__name__}") from None
+        return values.to("cpu", torch.float32).contiguous()
+
+    def coarse_noise(self, like: Tensor, cells: int, generator: Generator) -> Tensor:
+        """Uniform noise that is constant over this many cells along each side."""
+        channels, height, width = (1, 1, *like.shape)[-3:]
+        coarse = torch.empty(1, channels, min(cells, height), cells).uniform_(self.low, self.high, generator=generator)
+        return F.interpolate(coarse, (height, width)).view_as(like)
+
+    def snr(self, clean: Tensor, example: Tensor) -> float | None:
+        """The signal-to-noise ratio in decibels, where the domain has one."""
+        return None
 
     def check(self, example: Tensor) -> None:
         """Refuse one input that does not belong to this space, naming the likely cause."""

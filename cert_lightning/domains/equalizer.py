@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Generator, Tensor
 
+from cert_lightning.domains.media import SAMPLE_RATE
 from cert_lightning.domains.probes import TINY, ProbeBasis, units
-from cert_lightning.media import SAMPLE_RATE
 
 FILTERS = 48  # equally wide on the mel scale
 CELL = 1024  # samples that share a gain

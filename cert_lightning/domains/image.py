@@ -3,15 +3,16 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.domains.base import Domain
-from cert_lightning.errors import UsageError, first_line, require
-from cert_lightning.media import png
+from cert_lightning.domains.media import png
 
 MAX_FILE_PIXELS = 80_000_000
 MAX_INPUT_PIXELS = 2048 * 2048
@@ -32,6 +33,7 @@ class Images(Domain):
 
     name = "image"
     suffix = ".png"
+    readable = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
     low = 0.0
     step = 1 / 255
 
@@ -51,6 +53,12 @@ class Images(Domain):
             shape[1] * shape[2] <= MAX_INPUT_PIXELS,
             f"an image of {shape[2]}x{shape[1]} is past the limit of {MAX_INPUT_PIXELS:,} pixels: resize it",
         )
+
+    def convert(self, given: Any) -> Tensor:
+        """Also from a Pillow image, or from its array of bytes."""
+        if isinstance(given, np.ndarray) and given.dtype == np.uint8 and given.shape[2:] in [(), (3,)]:
+            given = Image.fromarray(np.ascontiguousarray(given))
+        return self.read(given) if isinstance(given, Image.Image) else super().convert(given)
 
     def quantize(self, values: Tensor) -> Tensor:
         return values.mul(255).round_().clamp_(0, 255).div_(255)
@@ -77,10 +85,14 @@ class Images(Domain):
         return image.crop((left, top, left + size, top + size))
 
 
+def require_image(example: Tensor, user: object) -> None:
+    require(example.ndim == 3, f"{type(user).__name__} works on images only")
+
+
 def open_image(picture: Picture, mode: str = "RGB") -> Image.Image:
     """Decode a picture, upright and with 8 bits a channel."""
     if isinstance(picture, Image.Image):
-        return picture.convert(mode)
+        return _with_8_bits(ImageOps.exif_transpose(picture)).convert(mode)
     try:
         with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as file:
             require(
@@ -90,9 +102,13 @@ def open_image(picture: Picture, mode: str = "RGB") -> Image.Image:
             image = ImageOps.exif_transpose(file)
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"cannot read the image: {first_line(error)}") from error
-    if image.mode.startswith("I;16"):  # Pillow would clip these to white
-        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
-    return image.convert(mode)
+    return _with_8_bits(image).convert(mode)
+
+
+def _with_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip 16 bits to white."""
+    is_deep = image.mode.startswith("I;16")
+    return Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8)) if is_deep else image
 
 
 def to_pixels(image: Image.Image) -> Tensor:

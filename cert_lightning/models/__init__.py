@@ -3,6 +3,5 @@
 from cert_lightning.models.enlarged import Enlarged
 from cert_lightning.models.loading import load
 from cert_lightning.models.network import Architecture, Network
-from cert_lightning.models.verifier import Verifier, calibrate
 
-__all__ = ["Architecture", "Enlarged", "Network", "Verifier", "calibrate", "load"]
+__all__ = ["Architecture", "Enlarged", "Network", "load"]

@@ -7,11 +7,12 @@ import torch
 from torch import nn
 from torch.fx.experimental.optimization import fuse
 
-from cert_lightning.models.identity import Model
+from cert_lightning.models.identity import Model, package_of
 
 STATELESS_PACKAGES = ("cert_lightning", "diffusers", "timm", "torch", "torchvision")
 
 
+@torch.inference_mode(False)  # a surrogate's copy must give gradients
 def accelerated(model: Model) -> Model:
     """Channels last, with batch norm folded away. A model that may count or remember its calls is left as it is."""
     if not isinstance(model, nn.Module) or not all(map(_is_stateless, model.modules())):
@@ -26,7 +27,7 @@ def accelerated(model: Model) -> Model:
 def _is_stateless(layer: nn.Module) -> bool:
     hooked = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
     foreign_call = callable(vars(layer).get("inner"))  # a wrapper around a bare function
-    return type(layer).__module__.partition(".")[0] in STATELESS_PACKAGES and not hooked and not foreign_call
+    return package_of(layer) in STATELESS_PACKAGES and not hooked and not foreign_call
 
 
 def _folded(module: nn.Module) -> nn.Module:

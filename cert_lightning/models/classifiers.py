@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.models.layers import conv, conv_bn, conv_bn_relu, he_initialise, pooled_linear, stage_plan
 
 

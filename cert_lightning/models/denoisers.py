@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.models.layers import conv_bn_relu
 
 TIMESTEPS = 1000

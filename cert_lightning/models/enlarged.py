@@ -6,8 +6,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from cert_lightning.domains import Images
-from cert_lightning.errors import UsageError, require
+from cert_lightning.core.errors import UsageError, require
+from cert_lightning.domains.image import Images
 from cert_lightning.models.identity import Model, Wrapper
 
 

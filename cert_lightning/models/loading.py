@@ -10,10 +10,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from cert_lightning.errors import UsageError, first_line, require
-from cert_lightning.files import BUNDLED
+from cert_lightning.core.configured import Configured
+from cert_lightning.core.errors import UsageError, first_line, require
+from cert_lightning.core.files import BUNDLED
 from cert_lightning.models import speakers
 from cert_lightning.models.enlarged import Enlarged
 from cert_lightning.models.network import Architecture, Network
@@ -23,6 +25,7 @@ CHECKPOINTS = BUNDLED / "checkpoints"
 PUBLISHED_DDPM = "google/ddpm-cifar10-32"
 
 
+@torch.inference_mode(False)
 def load(source: str | Path, architecture: Architecture | str | None = None) -> Network:
     """A network in eval mode that takes images in [0, 1], or clips in [-1, 1].
 
@@ -70,7 +73,6 @@ def _imported(source: str) -> Callable[..., Any]:
         found: Any = reduce(getattr, attributes.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:
         raise UsageError(f"cannot import {source}: {first_line(error)}") from error
-    require(callable(found), f"{source} is not callable")
     model: Callable[..., Any] = found() if _is_factory(found) else found
     return model
 
@@ -81,7 +83,7 @@ def shipped_checksums() -> dict[str, str]:
 
 
 def _is_factory(candidate: Callable[..., Any]) -> bool:
-    if isinstance(candidate, nn.Module) or inspect.isbuiltin(candidate):
+    if not callable(candidate) or isinstance(candidate, nn.Module | Configured) or inspect.isbuiltin(candidate):
         return False
     parameters = inspect.signature(candidate).parameters.values()
     return inspect.isclass(candidate) or all(

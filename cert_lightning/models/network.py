@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cert_lightning.domains import Domain, Images
-from cert_lightning.errors import UsageError, require
+from cert_lightning.core.errors import UsageError, require
+from cert_lightning.domains.base import Domain
+from cert_lightning.domains.image import Images
+from cert_lightning.models.calibration import Calibration
 from cert_lightning.models.classifiers import resnext29, vgg16, wide_resnet
 from cert_lightning.models.denoisers import UNet, diffusion_unet, published_ddpm
 from cert_lightning.models.encoder import similarity_encoder
 from cert_lightning.models.resnet import ResNet
 from cert_lightning.models.speakers import SpeakerEncoder
-from cert_lightning.models.verifier import Calibration
 
 
 @dataclass(frozen=True)

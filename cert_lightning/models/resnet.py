@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.models.layers import conv, conv_bn, he_initialise, stage_plan
 
 

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from cert_lightning.domains import Audio
+from cert_lightning.domains.audio import Audio
 
 PUBLISHED = ("speechbrain/spkrec-ecapa-voxceleb", "speechbrain/spkrec-xvect-voxceleb")
 WEIGHTS_FILE = "embedding_model.ckpt"
@@ -35,11 +38,18 @@ class SpeakerEncoder(nn.Module):
         else:
             channels = [width] * 4 + [1500 * width // 512]
             self.embedding = Xvector(in_channels=24, tdnn_channels=channels, lin_neurons=width)
+            for layer in self.embedding.modules():  # its pooling draws global noise even in eval mode
+                if hasattr(layer, "_get_gauss_noise"):
+                    layer._get_gauss_noise = _mean_pooling_noise
 
     def forward(self, clips: Tensor) -> Tensor:
         features = self.features(clips)
         embeddings: Tensor = self.embedding(features - features.mean(1, keepdim=True))
         return embeddings.flatten(1)
+
+
+def _mean_pooling_noise(shape: Sequence[int], device: Any = "cpu") -> Tensor:
+    return torch.full(shape, 5e-5, device=device)
 
 
 def _import_speechbrain() -> None:

@@ -10,11 +10,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cert_lightning.errors import UsageError, first_line, require
-from cert_lightning.files import check_format, write_atomically
+from cert_lightning.core.errors import UsageError, first_line, require
+from cert_lightning.core.files import check_format, write_atomically
+from cert_lightning.models.calibration import Calibration
 from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.speakers import architecture_name
-from cert_lightning.models.verifier import Calibration
 
 FORMAT = 1
 HEADER_KEY = "cert_lightning"

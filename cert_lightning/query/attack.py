@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 
 from cert_lightning.certify.bound import Norm
-from cert_lightning.certify.certificate import Certificate
 from cert_lightning.certify.goal import Goal
-from cert_lightning.domains import Domain
+from cert_lightning.core.configured import Configured
+from cert_lightning.domains.base import Domain
+from cert_lightning.query.certificate import Certificate
 
 Result = TypeVar("Result")
 Steps = Generator[Tensor, Tensor, Result]  # yields batches of queries, and receives their answers
@@ -35,7 +37,8 @@ class Problem:
     examples: Sequence[Tensor]  # inputs of the attacker's own that may meet the goal
     target: dict[str, Any]  # the model's identity, for a certificate to name
     run_size: int  # the number of inputs in the run
-    enrolment: Tensor | None = None  # a verifier's, for a certificate to hold. The attacker does not know it.
+    attached: dict[str, Tensor]  # for a certificate to hold. The attacker does not know it.
+    independently: Callable[[], AbstractContextManager[None]]  # queries made inside it share no draw or statistic
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,7 @@ class Outcome:
     certificate: Certificate | None = None
 
 
-class Attack(ABC):
+class Attack(Configured, ABC):
     feedback: Literal["labels", "scores"] = "labels"
     certifies: ClassVar[bool] = False
     has_targeted_form: bool = True
@@ -56,17 +59,17 @@ class Attack(ABC):
     @abstractmethod
     def run(self, problem: Problem) -> Steps[Outcome | None]: ...
 
-    def check(self, budget: int, run_size: int) -> None:  # noqa: B027 (most attacks take any budget)
+    def check(self, budget: int, run_size: int) -> None:
         """Refuse, before any query, a run that cannot work."""
 
     def risk(self, run_size: int) -> float | None:
         """The chance of a false certificate for one input, if it certifies."""
         return None
 
-    def check_input(self, example: Tensor) -> None:  # noqa: B027 (most attacks take any input)
+    def check_input(self, example: Tensor) -> None:
         """Refuse inputs of a kind that the attack cannot handle."""
 
-    def to(self, device: torch.device) -> None:  # noqa: B027 (most attacks have no network)
+    def to(self, device: torch.device) -> None:
         """Move any network that it loaded by name."""
 
     def sampler_identity(self) -> dict[str, Any] | None:

@@ -2,21 +2,29 @@
 
 from collections import defaultdict
 
-from cert_lightning.errors import require
+from torch import Tensor
+
+from cert_lightning.core.errors import require
 
 TRIALS = 3
 WORTHWHILE_GAIN = 0.97
 LARGEST = 1024
+BATCH_BYTES = 2**25
 
 
 class BatchSize:
     """Doubles from 2 until two doublings bring nothing, then returns to the best. A given size stays."""
 
-    def __init__(self, fixed: int | None = None) -> None:
+    def __init__(self, fixed: int | None = None, largest: int | None = None) -> None:
         require(fixed is None or fixed > 0, f"the batch size must be at least 1, not {fixed}")
-        self.rows = self._best = fixed or 2
+        require((fixed or 0) <= (largest or fixed or 0), f"the target takes batches of {largest} at most, not {fixed}")
+        self.fixed, self.most = fixed, fixed or largest or LARGEST
+        self.rows = self._best = fixed or min(2, self.most)
         self._settled = fixed is not None
         self._seconds_a_row: defaultdict[int, list[float]] = defaultdict(list)
+
+    def rows_like(self, inputs: Tensor) -> int:
+        return self.rows if self.fixed else min(self.rows, max(1, BATCH_BYTES * len(inputs) // inputs.nbytes))
 
     def observe(self, rows: int, seconds: float) -> None:
         if self._settled or rows != self.rows:
@@ -27,8 +35,8 @@ class BatchSize:
             return
         if min(timings[rows]) < WORTHWHILE_GAIN * min(timings[self._best]):
             self._best = rows
-        self._settled = rows >= min(4 * self._best, LARGEST)
-        self.rows = self._best if self._settled else 2 * rows
+        self._settled = rows >= min(4 * self._best, self.most)
+        self.rows = self._best if self._settled else min(2 * rows, self.most)
 
     def back_off(self, rows: int) -> None:
         """A batch of this many did not fit in memory."""

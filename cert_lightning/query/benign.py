@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, islice
 
 import torch
 from torch import Tensor
 
-from cert_lightning.errors import UsageError
+from cert_lightning.core.errors import UsageError
+from cert_lightning.domains.inputs import Inputs
 
 BATCH = 32
 
@@ -16,6 +18,11 @@ BATCH = 32
 @dataclass(frozen=True)
 class Benign:
     readers: Sequence[Callable[[], Tensor]] = ()
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Benign":
+        inputs.check()
+        return cls([partial(inputs.__getitem__, index) for index in range(len(inputs))])
 
     def __len__(self) -> int:
         return len(self.readers)

@@ -1,99 +1,99 @@
-"""Runs one attack on many inputs. It is plain PyTorch: Lightning and `evaluate` are adapters around it."""
+"""Runs one attack on many inputs. It is plain PyTorch, and knows nothing of folders or Lightning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import islice
 
-from cert_lightning.domains import Domain
-from cert_lightning.errors import require
-from cert_lightning.models.identity import Model, identify
+from cert_lightning.core.errors import IncompleteError, UsageError, require
+from cert_lightning.domains.base import Domain
+from cert_lightning.models.inference import refusing_training_mode
+from cert_lightning.query import checks
 from cert_lightning.query.attack import Attack
-from cert_lightning.query.batch_size import BatchSize
 from cert_lightning.query.benign import Benign
-from cert_lightning.query.episode import Episode, Input, Plan
-from cert_lightning.query.guards import Defense, Detector
-from cert_lightning.query.probe import Probe
+from cert_lightning.query.connection import Connection
+from cert_lightning.query.episode import Episode, Input, Stage
+from cert_lightning.query.guards import Guard, defended_identity
+from cert_lightning.query.monitor import deploy
 from cert_lightning.query.record import Record
 from cert_lightning.query.scheduler import Job, Scheduler
-from cert_lightning.query.surveillance import deploy
-from cert_lightning.query.target import Target, exact_inference
+from cert_lightning.query.settings import Settings
+from cert_lightning.targets import Target
 
 EXAMPLES_A_CLASS = 16
 ILLUSTRATED_INPUTS = 8
-
-
-def target_identity(model: Model, defenses: Sequence[Defense]) -> dict[str, Any]:
-    return identify(model) | {"defenses": [repr(defense) for defense in defenses]}
+REPLAYED = 8
+INPUTS_TRIED = 3  # by the first checks
 
 
 class Engine:
-    def __init__(
-        self,
-        model: Model,
-        inputs: Sequence[Input],
-        domain: Domain,
-        *,
-        attack: Attack,
-        budget: int,
-        seed: int,
-        defenses: Sequence[Defense],
-        detectors: Sequence[Detector],
-        benign: Benign,
-        referee_samples: int,
-        rounded: bool,
-        batch_size: int | None,
-        overhead: int = 0,
-    ) -> None:
-        require(isinstance(attack, Attack), f"attack must be an instance such as Certifiable(), not {attack!r}")
+    """Makes the first checks. The target must be serving."""
+
+    def __init__(self, target: Target, inputs: Sequence[Input], domain: Domain, settings: Settings) -> None:
+        attack = settings.attack
         require(inputs, "there are no inputs to attack")
-        require(
-            budget > 0 and budget % 1 == 0,
-            f"the budget must be a whole number of queries above 0, not {budget}",
-        )
-        require(referee_samples >= 0, f"referee_samples cannot be {referee_samples}")
         for item in inputs:
             require(min(item.label or 0, item.target or 0) >= 0, f"input {item.id} has a negative label or target")
             require(item.target is None or attack.has_targeted_form, f"{type(attack).__name__} has no targeted form")
-        for guards, kind in ((defenses, Defense), (detectors, Detector)):
-            for guard in guards:
-                require(isinstance(guard, kind), f"{guard!r} is not an instance of a {kind.__name__.lower()}")
-        attack.check(budget, len(inputs))
-        self.model, self.inputs, self.batch_size = model, inputs, BatchSize(batch_size)
-        self.target = Target(model, batch_size)
-        attack.to(self.target.device)
-        for part in (*defenses, *detectors):
-            part.to(self.target.device)
-        self.surrogate = attack.surrogate_identity()
-        self.plan = Plan(
-            attack,
-            int(budget),
-            int(seed),
-            domain,
-            defenses,
-            [],
-            referee_samples,
-            rounded,
-            self.target.verifier,
-            target_identity(model, defenses),
-            self.surrogate["name"] if self.surrogate else None,
-            len(inputs),
-            frozenset(item.id for item in inputs[:ILLUSTRATED_INPUTS]),
-            getattr(model, "abstains", False),
+        attack.check(settings.budget, len(inputs))
+        self.connection = Connection(target, settings.batch_size)
+        self.stage = Stage(
+            connection=self.connection,
+            settings=settings,
+            domain=domain,
+            identity=defended_identity(target, settings.defenses),
+            run_size=len(inputs),
+            illustrated=frozenset(item.id for item in inputs[:ILLUSTRATED_INPUTS]),
         )
-        self.probe = Probe(self.target, self.plan, [*defenses, *detectors])
-        with exact_inference(model):
-            self.probe.run(inputs)
-        self.detectors, self.benign, self.unbilled = detectors, benign, overhead
+        self._check_first_inputs(inputs)
+        self._check_feedback(max(max(item.label or 0, item.target or 0) for item in inputs))
+        self.unbilled = 0
 
-    def run(self, inputs: Sequence[Input]) -> Iterator[Record]:
+    def run(self, inputs: Sequence[Input], benign: Benign) -> Iterator[Record]:
         """Each input's record, in the order in which they end."""
-        if not inputs:
-            return
-        with exact_inference(self.model):
-            self.plan = replace(self.plan, detectors=deploy(self.detectors, self.target.in_batches, self.benign))
-            self.unbilled += self.target.rows  # the first input pays for what came before it
-            yield from Scheduler[Record](self.target, self.batch_size).run(map(self._job, inputs))
+        if inputs:
+            detectors = deploy(self.stage.settings.detectors, self.connection, benign)
+            self.stage = replace(self.stage, detectors=detectors)
+            self.unbilled += self.connection.rows  # the first input pays for what came before it
+            yield from Scheduler[Record](self.connection).run(map(self._job, inputs))
+
+    def replay(self, finished: Sequence[Input], read: Callable[[str], Record]) -> bool | None:
+        """Whether some stored examples, which lie near the boundary, still fool the model. None if none can tell."""
+        if self.connection.random or any(defense.random for defense in self.stage.settings.defenses):
+            return None
+        pairs = ((item, record) for item in finished if (record := read(item.id)).example_frequency == 1)
+        jobs = [Episode(self.stage, item).replay(record) for item, record in islice(pairs, REPLAYED)]
+        return all(list(Scheduler[bool](self.connection).run(jobs))) if jobs else None
 
     def _job(self, item: Input) -> Job[Record]:
         overhead, self.unbilled = self.unbilled, 0
-        return Episode(self.plan, item, overhead).run()
+        return Episode(self.stage, item, overhead).run()
+
+    def _check_first_inputs(self, inputs: Sequence[Input]) -> None:
+        """One bad input is that input's error. A fault on each of the first few is the run's."""
+        faults = []
+        for item in inputs[:INPUTS_TRIED]:
+            try:
+                return self._check(item)
+            except IncompleteError:
+                raise
+            except UsageError as fault:
+                faults.append(fault)
+        raise faults[0]
+
+    def _check(self, item: Input) -> None:
+        settings, domain, target, example = self.stage.settings, self.stage.domain, self.connection.target, item.read()
+        target.attach(example, item.attached())
+        checks.check(self.connection, example, domain, settings.rounded)
+        parts: list[Attack | Guard] = [settings.attack, *settings.defenses, *settings.detectors]
+        with refusing_training_mode():
+            for part in parts:
+                part.to(target.device)
+                part.check_input(domain.clip(example))
+
+    def _check_feedback(self, highest: int) -> None:
+        settings, classes = self.stage.settings, self.connection.classes
+        require(highest < (classes or highest + 1), f"there is no class {highest}: the model has {classes} outputs")
+        if self.connection.output == "labels":
+            require(settings.attack.feedback == "labels", "this attack needs scores, and the model returns labels")
+            for defense in settings.defenses:
+                require(not defense.needs_scores, f"{defense} needs scores, and the model returns labels")

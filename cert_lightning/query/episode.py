@@ -1,6 +1,6 @@
 """One input from start to end: screen it, attack it, judge the result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,23 +9,25 @@ import torch
 from torch import Tensor
 
 from cert_lightning.certify.bound import Bound
-from cert_lightning.certify.certificate import Certificate
+from cert_lightning.certify.confidence import upper_bound
 from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import chunks
-from cert_lightning.domains import Domain
-from cert_lightning.errors import UsageError, first_line, require
-from cert_lightning.models.verifier import Verifier, check_speech
-from cert_lightning.query.attack import Attack, AttackEnded, Outcome, Problem, Steps
-from cert_lightning.query.guards import Defense
+from cert_lightning.core.errors import first_line, require
+from cert_lightning.core.streams import digest, stream
+from cert_lightning.domains.base import Domain
+from cert_lightning.query.attack import AttackEnded, Outcome, Problem, Steps
+from cert_lightning.query.certificate import Certificate
+from cert_lightning.query.connection import Connection
 from cert_lightning.query.illustrator import Illustrator
 from cert_lightning.query.ledger import Ledger
+from cert_lightning.query.monitor import Deployed
 from cert_lightning.query.oracle import Oracle
 from cert_lightning.query.record import Record, Status
 from cert_lightning.query.referee import Redraws, Referee
 from cert_lightning.query.scheduler import Job
-from cert_lightning.query.surveillance import Deployed
-from cert_lightning.query.target import labels_of
-from cert_lightning.streams import digest, stream
+from cert_lightning.query.settings import Settings
+from cert_lightning.targets import DeadTargetError
+from cert_lightning.targets.outputs import labels_of
 
 
 @dataclass(frozen=True)
@@ -37,72 +39,77 @@ class Input:
     label: int | None = None
     target: int | None = None
     examples: Callable[[], Sequence[Tensor]] = tuple  # inputs of the attacker's own that may meet the goal
-    enrolment: Callable[[], Tensor] | None = None  # for a verifier, in place of its own
+    attached: Callable[[], Mapping[str, Tensor]] = dict  # what else the target's answers about it depend on
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What is the same for every input of a run."""
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """What all episodes of a run share."""
 
-    attack: Attack
-    budget: int
-    seed: int
+    connection: Connection
+    settings: Settings
     domain: Domain
-    defenses: Sequence[Defense]
-    detectors: Sequence[Deployed]
-    referee_samples: int
-    rounded: bool  # whether the model accepts only what a file can hold
-    verifier: Verifier | None
     identity: dict[str, Any]
-    surrogate: str | None
     run_size: int
     illustrated: frozenset[str]  # the inputs that keep pictures for the report
-    abstains: bool
+    detectors: Sequence[Deployed] = ()
 
 
 class Episode:
-    def __init__(self, plan: Plan, item: Input, overhead: int = 0) -> None:
-        self.plan, self.item = plan, item
-        self.stream = partial(stream, plan.seed, item.id)
-        self.ledger = Ledger(plan.budget, overhead=overhead)
-        self.bound = Bound(plan.attack.norm, None if plan.attack.certifies else plan.attack.epsilon)
-        self.record = Record(item.id, label=item.label, target=item.target, surrogate=plan.surrogate)
-        self.record.norm, self.record.epsilon = self.bound.norm, self.bound.epsilon
-        self.oracle: Oracle
-        self.enrolment: Tensor | None = None
+    def __init__(self, stage: Stage, item: Input, overhead: int = 0) -> None:
+        settings, attack = stage.settings, stage.settings.attack
+        self.stage, self.item, self.attack = stage, item, attack
+        self.stream = partial(stream, settings.seed, item.id)
+        self.ledger = Ledger(settings.budget, overhead=overhead)
+        self.oracle = Oracle(
+            stage.connection,
+            self.ledger,
+            stage.domain,
+            self.stream,
+            settings.defenses,
+            stage.detectors,
+            Bound(attack.norm, attack.epsilon),
+            settings.rounded,
+        )
+        self.record = Record(item.id, label=item.label, target=item.target, norm=attack.norm, epsilon=attack.epsilon)
+        self.record.surrogate = (attack.surrogate_identity() or {}).get("name")
         self.illustrator: Illustrator | None = None
+
+    def replay(self, record: Record) -> Job[bool]:
+        """Whether the model answers a stored record's input and example as it did."""
+        assert record.adversarial is not None
+        yield from self.oracle.open(self.item.read(), self.item.attached())
+        outputs = yield from self.oracle.consult(torch.stack([self.oracle.clean, record.adversarial]), alone=True)
+        return labels_of(outputs).tolist() == [record.prediction, record.adversarial_label]
 
     def run(self) -> Job[Record]:
         try:
             yield from self._play()
+        except DeadTargetError:
+            raise
         except Exception as error:  # it ends this input alone
             self.record.status, self.record.message = "error", first_line(error)
         ledger = self.ledger
         record = replace(self.record, queries=ledger.queries, overhead=ledger.overhead, unanswered=ledger.unanswered)
-        return self.oracle.surveillance.noted_in(record) if hasattr(self, "oracle") else record
+        return self.oracle.monitor.noted_in(record)
 
     def _play(self) -> Job[None]:
-        plan, record, clean = self.plan, self.record, self.item.read()
-        if plan.verifier:
-            check_speech(clean)
-        plan.domain.check(clean)
-        self.oracle = Oracle(
-            self.ledger, clean, plan.domain, self.stream, plan.defenses, plan.detectors, self.bound, plan.rounded
-        )
-        if plan.verifier:
-            yield from self._enrol(plan.verifier)
-        record.clean, redraws = self.oracle.clean, Redraws(self.oracle, False)
+        record = self.record
+        yield from self.oracle.open(self.item.read(), self.item.attached())
+        record.clean, redraws = self.oracle.clean, Redraws(self.oracle)
         goal = yield from self._screen(redraws)
         if goal is None:
             record.status = "already_wrong"
             return
         record.certified_radius = yield from self.oracle.certified_radius(goal.label)
-        record.alpha = plan.attack.risk(plan.run_size)
-        if self.item.id in plan.illustrated:
+        record.alpha = self.attack.risk(self.stage.run_size)
+        if self.item.id in self.stage.illustrated:
             self.illustrator = Illustrator(record, goal)
         referee = Referee(redraws, goal, record)
         try:
             outcome = yield from self._attack(referee)
+        except DeadTargetError:
+            raise
         except Exception:
             yield from referee.judge()
             raise
@@ -111,23 +118,16 @@ class Episode:
             record.rpqs = outcome.rpqs
         if outcome and outcome.certificate:
             yield from self._keep_certificate(outcome.certificate)
-        if not plan.attack.certifies:
+        if not self.attack.certifies:
             record.success_frequency = record.example_frequency
-        record.status = self._status(record.certificate is not None if plan.attack.certifies else succeeded)
+        record.status = self._status(record.certificate is not None if self.attack.certifies else succeeded)
         if not record.fooled and (reason := self._why_undecided(redraws)):
             record.status, record.message = "undecided", reason
-
-    def _enrol(self, verifier: Verifier) -> Job[None]:
-        given = self.item.enrolment() if self.item.enrolment else verifier.enrolment
-        if given is None:
-            raise UsageError("a verifier needs an enrolment clip")
-        self.enrolment = check_speech(given, "the enrolment clip")
-        yield from self.oracle.enrol(verifier, self.enrolment)
 
     def _screen(self, redraws: Redraws) -> Job[Goal | None]:
         """The goal, or None if the model's usual answer is wrong already."""
         prediction = int((yield from redraws.usual(self.oracle.clean)).mode().values)
-        may_abstain = self.plan.abstains or self.oracle.may_abstain
+        may_abstain = self.stage.connection.target.abstains or self.oracle.may_abstain
         require(prediction != NO_ANSWER or may_abstain, "the model gives NaN or no answer for the clean input")
         self.record.prediction = prediction
         if prediction == NO_ANSWER or self.item.label not in (None, prediction):
@@ -136,24 +136,24 @@ class Episode:
         return Goal(prediction, self.item.target)
 
     def _problem(self, goal: Goal) -> Problem:
-        plan, clean = self.plan, self.oracle.clean
-        enrolled = {} if self.enrolment is None else {"enrolment": digest(self.enrolment)}
+        stage, oracle = self.stage, self.oracle
         return Problem(
-            clean=clean.clone(),
+            clean=oracle.clean.clone(),
             goal=goal,
-            domain=plan.domain,
+            domain=stage.domain,
             remaining=self.ledger.remaining,
-            admit=self.oracle.admit,
-            resolution=plan.domain.step if plan.rounded else 0.0,
+            admit=oracle.admit,
+            resolution=stage.domain.step if oracle.rounded else 0.0,
             stream=self.stream,
-            examples=[example for example in self.item.examples() if example.shape == clean.shape],
-            target=plan.identity | enrolled,
-            run_size=plan.run_size,
-            enrolment=self.enrolment,
+            examples=[example for example in self.item.examples() if example.shape == oracle.clean.shape],
+            target=stage.identity | {name: digest(values) for name, values in oracle.attached.items()},
+            run_size=stage.run_size,
+            attached=oracle.attached,
+            independently=oracle.independently,
         )
 
     def _attack(self, referee: Referee) -> Job[Outcome | None]:
-        attack, feedback = self.plan.attack, None
+        attack, feedback = self.attack, None
         steps = attack.run(self._problem(referee.goal))
         stops_at_success = attack.epsilon is not None and not attack.certifies
         while True:
@@ -172,34 +172,44 @@ class Episode:
                 return _end(steps)
             if len(answers.received) < len(queries):
                 return _end(steps)
-            feedback = answers.labels if attack.feedback == "labels" else answers.outputs
+            feedback = answers.labels if attack.feedback == "labels" else self._scores(answers.outputs)
+
+    def _scores(self, outputs: Tensor) -> Tensor:
+        """On the scale of logits, unless a defense has made something else of them."""
+        changed = any(defense.needs_scores for defense in self.oracle.defenses)
+        return outputs if changed else self.stage.connection.logits(outputs)
 
     def _keep_certificate(self, certificate: Certificate) -> Job[None]:
         record, generator = self.record, self.stream("referee")
         outputs = []
-        for rows in chunks(self.plan.referee_samples, certificate.center):
+        for rows in chunks(self.stage.settings.referee_samples, certificate.center):
             outputs.append((yield from self.oracle.consult(certificate.sampler.draw(rows, generator))))
         if outputs:
-            record.success_frequency = float(certificate.goal.met(labels_of(torch.cat(outputs))).double().mean())
+            met = certificate.goal.met(labels_of(torch.cat(outputs)))
+            record.success_frequency = float(met.double().mean())
+            if upper_bound(int(met.sum()), len(met), certificate.alpha) < certificate.p:
+                record.message = "the referee's samples refuted its certificate: the model may keep a state"
+                return
+        unchanged = yield from self.oracle.model_is_unchanged()
+        require(unchanged, "the model's answers changed during the run, so no certificate holds: it may keep a state")
         if self.illustrator:
             self.illustrator.keep_samples(outputs)
         record.certificate, record.lower_bound = certificate, certificate.lower_bound
         record.center_distance = certificate.distance
 
     def _status(self, succeeded: bool) -> Status:
-        attack = self.plan.attack
         if succeeded:
-            return "success" if (self.record.center_distance or 0) <= Bound(epsilon=attack.epsilon).limit else "failed"
-        if self.oracle.surveillance.rejected:
+            return "success"
+        if self.oracle.monitor.rejected:
             return "blocked"
-        return "abstained" if attack.certifies else "failed"
+        return "abstained" if self.attack.certifies else "failed"
 
     def _why_undecided(self, redraws: Redraws) -> str | None:
         """No answer is not robustness, unless the model, a defense or a detector is known to withhold answers."""
-        ledger, rejected = self.ledger, self.oracle.surveillance.rejected
+        ledger, rejected = self.ledger, self.oracle.monitor.rejected
         if not ledger.queries:
             return "the attack made no query"
-        if self.plan.abstains:
+        if self.stage.connection.target.abstains:
             return None
         silent, asked = ledger.unanswered - rejected, ledger.queries - rejected
         if self.oracle.may_abstain:

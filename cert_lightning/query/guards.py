@@ -1,21 +1,28 @@
 """The places for what stands between a query and the model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Generator, Tensor
 
-from cert_lightning.errors import require
+from cert_lightning.core.configured import Configured
+from cert_lightning.core.errors import require
+from cert_lightning.models.identity import code_digest, describe, package_of
 from cert_lightning.query.benign import Benign
 from cert_lightning.query.scheduler import Job
+from cert_lightning.targets import Target
 
 Ask = Callable[[Tensor], Job[Tensor]]  # the rest of the way to the model, and back
 Watcher = Callable[[Tensor], Tensor]
 
 
-class Guard:
+class Guard(Configured):
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in describe(self.arguments()).items())
+        return f"{type(self).__name__}({arguments})"
+
     def check_input(self, example: Tensor) -> None:
         """Refuse inputs of a kind that it cannot handle."""
 
@@ -24,9 +31,10 @@ class Guard:
 
 
 class Defense(Guard):
-    """Changes the model's answers, with no memory. Its `repr` identifies it in certificates."""
+    """Changes the model's answers, with no memory. Its constructor's arguments and its code identify it."""
 
     random: bool = False
+    independent_rows: bool = False  # unless it promises so, evidence passes through it one row at a time
     abstains: ClassVar[bool] = False
     needs_scores: ClassVar[bool] = False
 
@@ -53,7 +61,6 @@ class Detector(Guard, ABC):
 
     reject: bool = False
     threshold: float | None = None
-    model_rows: ClassVar[int] = 0  # that it sends to the model for each query
 
     def prepare(self, model: Callable[[Tensor], Tensor], benign: Benign) -> tuple["Detector", Benign]:
         """The detector as it will run, and the benign inputs that it has not learnt from."""
@@ -62,3 +69,19 @@ class Detector(Guard, ABC):
     @abstractmethod
     def watch(self, generator: Generator) -> Watcher:
         """A new watcher for one input's attack. It takes each batch of queries, and flags some of them."""
+
+
+def check_guards(defenses: Sequence[Defense], detectors: Sequence[Detector] = ()) -> None:
+    for guards, kind in ((defenses, Defense), (detectors, Detector)):
+        name = kind.__name__.lower()
+        require(isinstance(guards, Sequence), f"{name}s must be a list, not {guards!r}")
+        for guard in guards:
+            require(isinstance(guard, kind), f"{guard!r} is not an instance of a {name}")
+
+
+def defended_identity(target: Target, defenses: Sequence[Defense]) -> dict[str, Any]:
+    """What a certificate is about."""
+    names = [Guard.__repr__(each) if " at 0x" in repr(each) else repr(each) for each in defenses]
+    own = [each for each in defenses if package_of(each) != "cert_lightning"]
+    optional = {"version": target.version, "defenses' code": code_digest(own) if own else None}
+    return target.identity() | {"defenses": names} | {key: value for key, value in optional.items() if value}

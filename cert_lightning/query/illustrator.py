@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cert_lightning.certify.goal import Goal
 from cert_lightning.query.record import Record
-from cert_lightning.query.target import labels_of
+from cert_lightning.targets.outputs import labels_of
 
 SNAPSHOTS = 5
 SPACING = 2  # each snapshot comes after this many times the queries of the last

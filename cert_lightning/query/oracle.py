@@ -1,7 +1,8 @@
 """The one way from a query to its answer, with the state that belongs to one input."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -10,14 +11,14 @@ from torch import Generator, Tensor
 from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.goal import NO_ANSWER
 from cert_lightning.certify.sampler import chunks
-from cert_lightning.domains import Domain
-from cert_lightning.errors import UsageError, require
-from cert_lightning.models import Verifier
+from cert_lightning.core.errors import UsageError, require
+from cert_lightning.domains.base import Domain
+from cert_lightning.query.connection import Connection
 from cert_lightning.query.guards import Ask, Defense
 from cert_lightning.query.ledger import Ledger
+from cert_lightning.query.monitor import Deployed, Monitor
 from cert_lightning.query.scheduler import Job, Request
-from cert_lightning.query.surveillance import Deployed, Surveillance
-from cert_lightning.query.target import labels_of, withheld
+from cert_lightning.targets.outputs import labels_of, withheld
 
 
 class Answers(NamedTuple):
@@ -27,10 +28,12 @@ class Answers(NamedTuple):
 
 
 class Oracle:
+    clean: Tensor
+
     def __init__(
         self,
+        connection: Connection,
         ledger: Ledger,
-        clean: Tensor,
         domain: Domain,
         stream: Callable[[str], Generator],
         defenses: Sequence[Defense] = (),
@@ -38,22 +41,36 @@ class Oracle:
         bound: Bound = Bound(),  # noqa: B008 (frozen)
         rounded: bool = False,
     ) -> None:
-        self.ledger, self.domain, self.defenses, self.bound, self.rounded = ledger, domain, defenses, bound, rounded
-        self.clean = domain.quantize(clean) if rounded else domain.clip(clean)
-        self.surveillance = Surveillance(detectors, ledger, stream)
+        self.connection, self.ledger, self.domain = connection, ledger, domain
+        self.defenses, self.bound, self.rounded = defenses, bound, rounded
+        self.monitor = Monitor(detectors, ledger, stream)
         self.may_abstain = any(defense.abstains for defense in defenses)
+        self.attached: dict[str, Tensor] = {}
+        self._attached_outputs: dict[str, Tensor] = {}
         self._attack_noise, self._referee_noise = stream("defense"), stream("defense for the referee")
-        self._decide: Callable[[Tensor], Tensor] | None = None
+        self._is_evidence = False
 
-    def enrol(self, verifier: Verifier, clip: Tensor) -> Job[None]:
-        """All inputs share the encoder, and so its batches. Each compares the embeddings with its own enrolment's."""
-        enrolled = yield from self._ask_model(clip[None])
-        self._decide = lambda embeddings: verifier.decide(enrolled, embeddings)
+    def open(self, clean: Tensor, given: Mapping[str, Tensor]) -> Job[None]:
+        """Take the input, and show the model whatever its answers about that input depend on."""
+        self.attached = self.connection.target.attach(clean, given)
+        self.domain.check(clean)
+        self.clean = self.domain.quantize(clean) if self.rounded else self.domain.clip(clean)
+        for name, values in self.attached.items():
+            self._attached_outputs[name] = yield from self._send(values[None], alone=True)
 
     def admit(self, queries: Tensor) -> Tensor:
         """What the model would receive."""
         clipped = self.domain.clip(queries)
         return self.bound.quantize(clipped, self.clean, self.domain) if self.rounded else clipped
+
+    @contextmanager
+    def independently(self) -> Iterator[None]:
+        """Queries made inside this are evidence: where rows might share anything, each goes by itself."""
+        self._is_evidence = True
+        try:
+            yield
+        finally:
+            self._is_evidence = False
 
     def query(self, queries: Tensor) -> Job[Answers]:
         """Bill as many of an attack's queries as the budget allows."""
@@ -63,10 +80,10 @@ class Oracle:
         require(math.isfinite(queries.sum()), "the attack made a query that holds NaN or infinity")
         remaining = ledger.remaining()
         received = self.admit((queries[:remaining] if len(queries) > remaining else queries).detach().float())
-        rejected = self.surveillance.inspect(received) if self.surveillance.watchers else None
-        overhead = ledger.overhead
+        rejected = self.inspect(received) if self.monitor.watchers else None
+        overhead, noise = ledger.overhead, self._attack_noise
         try:
-            outputs = yield from self._behind(0, self._attack_noise)(received)
+            outputs = yield from self._apart(received, noise) if self._is_evidence else self._behind(0, noise)(received)
         except Exception:  # only what reached the model is billed
             ledger.bill(min(len(received), seen := ledger.overhead - overhead), seen)
             raise
@@ -77,9 +94,17 @@ class Oracle:
         ledger.unanswered += labels.tolist().count(NO_ANSWER)
         return Answers(received, outputs, labels)
 
+    def inspect(self, queries: Tensor) -> Tensor:
+        """Which of these the detectors reject. What they ask the model themselves is overhead."""
+        before = self.connection.rows
+        try:
+            return self.monitor.inspect(queries)
+        finally:
+            self.ledger.overhead += self.connection.rows - before
+
     def consult(self, inputs: Tensor, alone: bool = False) -> Job[Tensor]:
-        """Ask outside the budget and past the detectors, on fresh defense noise."""
-        return self._behind(0, self._referee_noise, alone)(inputs)
+        """Ask independently, outside the budget and past the detectors, on fresh defense noise."""
+        return self._apart(inputs, self._referee_noise, alone)
 
     def repeat(self, example: Tensor, count: int, alone: bool = False) -> Job[Tensor]:
         """Consult the model on copies of one input."""
@@ -93,27 +118,46 @@ class Oracle:
         if not self.defenses:
             return None
         noise = self._referee_noise
-        return (yield from self.defenses[0].radius(self.clean, label, noise, self._behind(1, noise)))
+        return (yield from self.defenses[0].radius(self.clean, label, noise, self._behind(1, noise, evidence=True)))
 
-    def _behind(self, skipped: int, generator: Generator, alone: bool = False) -> Ask:
+    def model_is_unchanged(self) -> Job[bool]:
+        """Whether it still answers as it did in the first checks, as far as that can be told."""
+        fingerprint = self.connection.fingerprint
+        if fingerprint is None:
+            return True
+        return self.connection.same(fingerprint.outputs, (yield from self._send(fingerprint.inputs, alone=True)))
+
+    def _apart(self, inputs: Tensor, generator: Generator, alone: bool = False) -> Job[Tensor]:
+        return self._behind(0, generator, evidence=True, alone=alone)(inputs)
+
+    def _behind(self, skipped: int, generator: Generator, evidence: bool = False, alone: bool = False) -> Ask:
         """The way to the model through all defenses but the first `skipped`."""
 
         def ask(inputs: Tensor) -> Job[Tensor]:
             inputs = self.domain.clip(inputs) if skipped else inputs
             if skipped == len(self.defenses):
-                return self._ask_model(inputs, alone)
-            return self.defenses[skipped].answer(inputs, generator, self._behind(skipped + 1, generator, alone))
+                return self._ask_model(inputs, alone or (evidence and not self.connection.independent_rows))
+            defense, rest = self.defenses[skipped], self._behind(skipped + 1, generator, evidence, alone)
+            if evidence and not defense.independent_rows:
+                return _row_by_row(lambda row: defense.answer(row, generator, rest), inputs)
+            return defense.answer(inputs, generator, rest)
 
         return ask
 
-    def _ask_model(self, inputs: Tensor, alone: bool = False) -> Job[Tensor]:
-        request = Request(inputs, alone)
-        yield request
-        self.ledger.overhead += request.seen
-        if request.error is not None:
-            raise request.error
-        outputs = torch.cat(request.outputs) if len(request.outputs) > 1 else request.outputs[0]
-        outputs = self._decide(outputs) if self._decide else outputs
+    def _ask_model(self, inputs: Tensor, alone: bool) -> Job[Tensor]:
+        outputs = self.connection.target.decide((yield from self._send(inputs, alone)), self._attached_outputs)
         if self.may_abstain:  # the defense would pass the model's silence off as its own abstention
             self.ledger.silent_rows += labels_of(outputs).tolist().count(NO_ANSWER)
-        return outputs
+        return labels_of(outputs) if self.connection.output == "labels" else outputs
+
+    def _send(self, inputs: Tensor, alone: bool) -> Job[Tensor]:
+        yield (request := Request(inputs, alone))
+        self.ledger.overhead += request.seen
+        return request.result()
+
+
+def _row_by_row(ask: Ask, inputs: Tensor) -> Job[Tensor]:
+    outputs = []
+    for row in inputs.split(1):
+        outputs.append((yield from ask(row)))
+    return torch.cat(outputs)

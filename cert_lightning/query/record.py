@@ -10,7 +10,7 @@ from cert_lightning.certify.bound import Bound, Norm
 if TYPE_CHECKING:  # `report` reads records without torch
     from torch import Tensor
 
-    from cert_lightning.certify.certificate import Certificate
+    from cert_lightning.query.certificate import Certificate
 
 Status = Literal["success", "failed", "abstained", "already_wrong", "blocked", "undecided", "error"]
 FOOLED_NOT_CERTIFIED = "fooled, not certified"

@@ -10,7 +10,7 @@ from cert_lightning.query.candidates import Candidate, Candidates
 from cert_lightning.query.oracle import Answers, Oracle
 from cert_lightning.query.record import Record
 from cert_lightning.query.scheduler import Job
-from cert_lightning.query.target import labels_of, same_outputs
+from cert_lightning.targets.outputs import labels_of, same_outputs
 
 FIRST_DRAWS = 3
 RANDOM_DRAWS = 40
@@ -21,9 +21,9 @@ CHOOSING_DRAWS = sum(RECHECKS)
 class Redraws:
     """Fresh answers to one input, outside the budget. It notices whether the model is random."""
 
-    def __init__(self, oracle: Oracle, random: bool) -> None:
+    def __init__(self, oracle: Oracle) -> None:
         self.oracle = oracle
-        self.random = random or any(defense.random for defense in oracle.defenses)
+        self.random = oracle.connection.random or any(defense.random for defense in oracle.defenses)
         self.shows_scores = False
 
     def usual(self, example: Tensor) -> Job[Tensor]:
@@ -134,8 +134,7 @@ class Referee:
         record.adversarial, record.adversarial_label = example, int(labels.mode().values)
         record.distance, record.l2_distance = candidate.distance, float(example.dist(self.clean))
         record.example_frequency = record.saved_frequency = _frequency(self.any_wrong, labels)
-        if example.ndim == 1 and record.l2_distance and self.clean.any():
-            record.snr = 20 * math.log10(float(self.clean.norm()) / record.l2_distance)
+        record.snr = domain.snr(self.clean, example)
         if not (saved := domain.quantize(example)).equal(example):
             record.saved_frequency = _frequency(self.any_wrong, (yield from self.redraws.labels(saved, RANDOM_DRAWS)))
 

@@ -1,18 +1,20 @@
-"""Keeps a pool of jobs alive and packs their requests into the model's batches."""
+"""Keeps a pool of jobs alive, packs their requests into batches, and keeps the target's share of those in flight."""
 
-import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from cert_lightning.query.attack import Result
-from cert_lightning.query.batch_size import BatchSize
+from cert_lightning.query.connection import Connection
+from cert_lightning.targets.base import Fault, Reply
 
-BATCH_BYTES = 2**25
+TRIES_ALONE = 2  # that a request's rows get after a batch that they were in has failed
+
+Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -21,93 +23,134 @@ class Request:
 
     inputs: Tensor
     alone: bool = False  # each row gets a call of its own
-    outputs: list[Tensor] = field(default_factory=list)
+    outputs: dict[int, Tensor] = field(default_factory=dict)  # by offset, since batches may return in any order
     answered: int = 0
-    seen: int = 0  # rows that reached the model, those of a failed batch included
+    seen: int = 0  # rows that reached the model, those of a failed call included
+    in_flight: int = 0
     error: Exception | None = None
+
+    def result(self) -> Tensor:
+        if self.error is not None:
+            raise self.error
+        return (
+            self.outputs[0] if len(self.outputs) == 1 else torch.cat([self.outputs[at] for at in sorted(self.outputs)])
+        )
 
 
 Job = Generator[Request, None, Result]
-Part = tuple[Request, Tensor]
+
+
+class Part(NamedTuple):
+    job: Job[Any]
+    request: Request
+    offset: int
+    rows: Tensor
+    failures: int = 0  # after one, it shares no batch
 
 
 class Scheduler(Generic[Result]):
     """Starts a job only when the others cannot fill a batch, so the pool is as small as it can be."""
 
-    def __init__(self, model: Callable[[Tensor], Tensor], batch_size: BatchSize) -> None:
-        self.model, self.batch_size = model, batch_size
-        self.waiting: deque[tuple[Job[Result], Request]] = deque()
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.queue: deque[Part] = deque()
+        self.in_flight: dict[Future[Reply], list[Part]] = {}
 
     def run(self, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
         """Each job's result, as soon as it ends."""
-        for job in jobs:
-            yield from self._resume(job)
-            while self._can_fill_a_batch():
-                yield from self._step()
-        while self.waiting:
-            yield from self._step()
+        jobs = iter(jobs)
+        while True:
+            while not self._can_fill_a_batch() and (job := next(jobs, None)):
+                yield from self._resume(job)
+            if self.queue and len(self.in_flight) < self.connection.target.concurrency:
+                self._send(self._next_batch())
+                if len(self.in_flight) < self.connection.target.concurrency:
+                    continue
+            if not self.in_flight:
+                return
+            done = (
+                list(self.in_flight) if len(self.in_flight) == 1 else wait(self.in_flight, None, FIRST_COMPLETED).done
+            )
+            for future in done:
+                for job in self._receive(self.in_flight.pop(future), future.result()):
+                    yield from self._resume(job)
 
     def _resume(self, job: Job[Result]) -> Iterator[Result]:
         try:
             with torch.inference_mode(False), torch.no_grad():  # one job's grad mode never reaches another
-                self.waiting.append((job, next(job)))
+                request = next(job)
+            self.queue.append(Part(job, request, 0, request.inputs))
         except StopIteration as end:
             yield end.value
 
     def _can_fill_a_batch(self) -> bool:
-        rows = sum(len(request.inputs) - request.answered for _, request in self.waiting)
-        return rows > 0 and rows >= self._capacity()
+        return bool(self.queue) and sum(len(part.rows) for part in self.queue) >= self._capacity()
 
     def _capacity(self) -> int:
-        oldest = self.waiting[0][1]
-        fitting = BATCH_BYTES * len(oldest.inputs) // oldest.inputs.nbytes
-        return 1 if oldest.alone else min(self.batch_size.rows, max(1, fitting))
-
-    def _step(self) -> Iterator[Result]:
-        self._answer(self._next_batch())
-        pool, self.waiting = self.waiting, deque()
-        ready = []
-        for job, request in pool:
-            if request.error is not None or request.answered == len(request.inputs):
-                ready.append(job)
-            else:
-                self.waiting.append((job, request))
-        for job in ready:
-            yield from self._resume(job)
+        oldest = self.queue[0]
+        return 1 if oldest.request.alone else self.connection.batch_size.rows_like(oldest.rows)
 
     def _next_batch(self) -> list[Part]:
         """The oldest rows, all of one shape: nothing is ever padded."""
-        oldest = self.waiting[0][1]
-        room, shape, parts = self._capacity(), oldest.inputs.shape[1:], []
-        for _, request in self.waiting:
-            if room and request.inputs.shape[1:] == shape and request.alone == oldest.alone:
-                parts.append((request, request.inputs[request.answered : request.answered + room]))
-                room -= len(parts[-1][1])
-        return parts
+        oldest, room, batch, rest = self.queue[0], self._capacity(), [], deque[Part]()
+        for part in self.queue:
+            may_share = not (oldest.failures or part.failures or part.request.alone)
+            if room and (part is oldest or (may_share and part.rows.shape[1:] == oldest.rows.shape[1:])):
+                if len(part.rows) > room:
+                    rest.append(part._replace(offset=part.offset + room, rows=part.rows[room:]))
+                    part = part._replace(rows=part.rows[:room])
+                batch.append(part)
+                room -= len(part.rows)
+            else:
+                rest.append(part)
+        self.queue = rest
+        return batch
 
-    def _answer(self, parts: list[Part]) -> None:
-        sizes = [len(rows) for _, rows in parts]
-        for request, rows in parts:
-            request.seen += len(rows)
-        batch = torch.cat([rows for _, rows in parts])  # always a copy, so the model may change it
-        start = time.perf_counter()
-        try:
-            outputs = self.model(batch)
-        except Exception as error:
-            self._recover(parts, error)
-            return
-        self.batch_size.observe(len(batch), (time.perf_counter() - start) / batch[0].numel())  # clips differ in length
-        for (request, _), answer in zip(parts, outputs.split(sizes), strict=True):
-            request.outputs.append(answer)
-            request.answered += len(answer)
+    def _send(self, parts: list[Part]) -> None:
+        for part in parts:
+            part.request.in_flight += 1
+        batch = torch.cat([part.rows for part in parts]) if len(parts) > 1 else parts[0].rows
+        self.in_flight[self.connection.target.submit(batch)] = parts
+
+    def _receive(self, parts: list[Part], reply: Reply) -> list[Job[Result]]:
+        """Place the answers, and return the jobs that have all of theirs."""
+        sizes = [len(part.rows) for part in parts]
+        self.connection.note(reply, parts[0].rows, sum(sizes))
+        for part, size in zip(parts, sizes, strict=True):
+            part.request.seen += size * reply.calls
+            part.request.in_flight -= 1
+        if isinstance(reply.outputs, Exception):
+            self._recover(parts, reply.outputs)
+        else:
+            for part, size, answer in zip(parts, sizes, reply.outputs.split(sizes), strict=True):
+                part.request.outputs[part.offset] = answer
+                part.request.answered += size
+        return list({part.job: None for part in parts if _is_over(part.request)})
 
     def _recover(self, parts: list[Part], error: Exception) -> None:
         """Leave the rows for smaller batches, or find whose rows the model fails on."""
-        rows = sum(len(rows) for _, rows in parts)
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) and rows > 1:
-            self.batch_size.back_off(rows)
-        elif len(parts) == 1:
-            parts[0][0].error = error
+        rows = sum(len(part.rows) for part in parts)
+        if self.connection.target.fault(error) is Fault.MEMORY and rows > 1:
+            self.connection.batch_size.back_off(rows)
         else:
-            for part in parts:
-                self._answer([part])
+            parts[0].request.seen += self.connection.require_alive(error)
+            parts = [part._replace(failures=part.failures + 1) for part in parts]
+        for part in parts:
+            if part.failures > TRIES_ALONE or self.connection.first_input is None:
+                part.request.error = error
+        self.queue = deque(part for part in (*parts, *self.queue) if part.request.error is None)
+
+
+def _is_over(request: Request) -> bool:
+    return request.answered == len(request.inputs) or (request.error is not None and not request.in_flight)
+
+
+def ask(connection: Connection, inputs: Tensor, alone: bool = False) -> Tensor:
+    """The outputs for these rows, for a caller that is no job."""
+
+    def job() -> Job[Tensor]:
+        yield (request := Request(inputs, alone))
+        return request.result()
+
+    (outputs,) = Scheduler[Tensor](connection).run([job()])
+    return outputs

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cert_lightning.files import write_atomically
+from cert_lightning.core.files import write_atomically
+from cert_lightning.folders.results import csv_text
 from cert_lightning.report.paper import CAVEAT, printed_figures
 from cert_lightning.report.runs import Run
 from cert_lightning.report.tables import Show, Table, as_text, bound_in_words, number, percent, with_interval
-from cert_lightning.runs.summary import csv_text
 
 COLUMNS: dict[str, tuple[str, Show]] = {
     "clean_accuracy": ("Clean accuracy", percent),

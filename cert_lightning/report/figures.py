@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from cert_lightning.metrics.definitions import DEFINITIONS
 from cert_lightning.query.record import Record
 from cert_lightning.report.drawing import Chart, line_style, logarithmic
 from cert_lightning.report.runs import Run
-from cert_lightning.runs.measures import MEASURES
 
 PERPLEXITY = 15
 
@@ -34,9 +34,9 @@ def distances(runs: dict[str, Run]) -> Chart:
     rows = {}
     for name, run in runs.items():
         label = name if len(runs) > 1 else "Example"
-        rows[label] = MEASURES["l2_distance"].values(run.records)
+        rows[label] = DEFINITIONS["l2_distance"].values(run.records)
         if run.certifies:
-            rows[f"{name} (centre)" if len(runs) > 1 else "Centre"] = MEASURES["center_distance"].values(run.records)
+            rows[f"{name} (centre)" if len(runs) > 1 else "Centre"] = DEFINITIONS["center_distance"].values(run.records)
     with chart.drawing(max(3.2, 0.8 + 0.16 * len(rows))) as figure:
         axes: Any = figure.subplots()
         style = {"medianprops": {"color": "C0", "linewidth": 2}, "flierprops": {"markersize": 2}}

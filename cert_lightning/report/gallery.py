@@ -5,19 +5,17 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, mlab
 
-from cert_lightning import media, tensor_files
+from cert_lightning.core import tensor_files
+from cert_lightning.domains import media
+from cert_lightning.folders.reading import path_of, read_record
 from cert_lightning.query.record import Record
 from cert_lightning.report.drawing import data_url
 from cert_lightning.report.figures import PERPLEXITY
 from cert_lightning.report.runs import Run
 from cert_lightning.report.tables import number
-from cert_lightning.runs.stored import path_of, read_record
 
 IMAGES, CLIPS, SEARCHES, MAPS = 12, 4, 3, 4
-LONGEST_CLIP = 10 * media.SAMPLE_RATE
-DECIBELS = (-110, -30)  # the same for every spectrogram, so that they can be compared
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,5 @@ def _search(record: Record) -> list[Picture]:
 
 
 def _picture(caption: str, values: Any, playable: bool = True) -> Picture:
-    if values.ndim == 3:
-        return Picture(caption, data_url("image/png", media.png(values)), None)
-    clip = values[:LONGEST_CLIP]
-    power: Any = mlab.specgram(np.pad(clip, (0, max(0, 512 - len(clip)))), 256, media.SAMPLE_RATE, noverlap=96)[0]
-    levels = np.interp(10 * np.log10(power[::-1] + 1e-20), DECIBELS, (0, 1))
-    image = data_url("image/png", media.png(np.asarray(colormaps["magma"](levels))[..., :3].transpose(2, 0, 1)))
-    return Picture(caption, image, data_url("audio/wav", media.wav(clip)) if playable else None)
+    image, sound = media.preview(values)
+    return Picture(caption, data_url("image/png", image), data_url("audio/wav", sound) if sound and playable else None)

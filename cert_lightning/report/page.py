@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from cert_lightning.files import write_atomically
+from cert_lightning.core.files import write_atomically
 from cert_lightning.report import comparison, figures, paper, tables
 from cert_lightning.report.drawing import Chart
 from cert_lightning.report.findings import findings

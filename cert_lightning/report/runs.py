@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
+from cert_lightning.folders.reading import outlines
+from cert_lightning.folders.run import read_manifest
+from cert_lightning.folders.sweep import read_cells
+from cert_lightning.metrics.summary import summarise
 from cert_lightning.query.record import Record
-from cert_lightning.runs.folder import read_manifest
-from cert_lightning.runs.stored import outlines
-from cert_lightning.runs.summary import summarise
-from cert_lightning.runs.sweep import read_cells
 
 MOST_TOGETHER = 20  # more runs than this are shown in groups, by their first axis
 
@@ -58,7 +58,8 @@ class Run:
     @property
     def noise(self) -> tuple[str, float, float | None] | None:
         """The certified noise's family, width and beta."""
-        if not self.certifies:
+        follows_the_radius = "model.attack.epsilon" in self.settings and not self.kind("model.attack.noise")
+        if not self.certifies or follows_the_radius:
             return None
         sigma, scale, beta = (self.settings.get(f"model.attack.noise.{name}") for name in ("sigma", "scale", "beta"))
         return self.kind("model.attack.noise") or "Gaussian", sigma or scale or 0.025, beta

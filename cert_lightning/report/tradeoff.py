@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cert_lightning.files import write_atomically
+from cert_lightning.core.files import write_atomically
 from cert_lightning.report.drawing import Chart, line_style, logarithmic
 from cert_lightning.report.page import render
 from cert_lightning.report.tables import Table, number, percent

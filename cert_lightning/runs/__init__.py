@@ -1,1 +1,1 @@
-"""Runs: their folders, resuming, the predict module and metrics."""
+"""An audit from start to end, and the Lightning module around it."""

@@ -4,18 +4,18 @@ import json
 import math
 import time
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
 from cert_lightning.data import Data, SpeechData
 from cert_lightning.defenses import Smoothed
-from cert_lightning.errors import UsageError, first_line
-from cert_lightning.models import Verifier
-from cert_lightning.models.identity import identify
-from cert_lightning.query.target import Target, exact_inference
-from cert_lightning.runs.audit import Audit
-from cert_lightning.runs.records import RecordStore
+from cert_lightning.domains.base import Domain
+from cert_lightning.folders.records import RecordStore
+from cert_lightning.query.checks import connected
+from cert_lightning.query.scheduler import ask
+from cert_lightning.runs.calibration import target_for
+from cert_lightning.runs.lightning import AuditModule
+from cert_lightning.targets import Target
 
 TIMED_ROWS = 8
 
@@ -27,29 +27,19 @@ class Estimator:
         self.seconds_a_row: dict[str, float] = {}
         self.rows = 0
 
-    def estimate(self, audit: Audit, data: Data, folder: Path) -> tuple[int, float]:
+    def estimate(self, module: AuditModule, data: Data, folder: Path) -> tuple[int, float]:
         """The inputs that are left, and the model's time if each takes the whole budget."""
-        data.serve(getattr(audit.target, "domain", data.domain))
-        chosen, store = data.chosen(), RecordStore(folder)
-        left = sum(example.id not in store for example in chosen)
-        key = json.dumps(identify(audit.target))
+        settings, store = module.settings(), RecordStore(folder)
+        target, *_ = target_for(module.target, data, 0 if isinstance(data, SpeechData) else None)
+        left, key = sum(not store.is_final(example.id) for example in data.chosen()), json.dumps(target.identity())
         if left and key not in self.seconds_a_row:
-            needs_wrapping = isinstance(data, SpeechData) and not isinstance(audit.target, Verifier)
-            model = Verifier(audit.target, threshold=0) if needs_wrapping else audit.target
-            self.seconds_a_row[key] = self._time(model, data.domain.read(chosen[0].source))
-        votes = math.prod(defense.votes for defense in audit.defenses if isinstance(defense, Smoothed))
-        return left, left * (audit.budget + audit.referee_samples) * votes * self.seconds_a_row.get(key, 0)
+            self.seconds_a_row[key] = self._time(target, data.domain.read(data.chosen()[0].source), data.domain)
+        votes = math.prod(defense.votes for defense in settings.defenses if isinstance(defense, Smoothed))
+        return left, left * (settings.budget + settings.referee_samples) * votes * self.seconds_a_row.get(key, 0)
 
-    def _time(self, model: Any, example: Tensor) -> float:
-        target, timings = Target(model), []
-        try:
-            for _ in range(2):
-                start = time.perf_counter()
-                with exact_inference(model):
-                    target(example.expand(TIMED_ROWS, *example.shape).clone())
-                timings.append(time.perf_counter() - start)
-        except Exception as error:
-            raise UsageError(f"the model fails: {first_line(error)}") from error
-        finally:
-            self.rows += target.rows
-        return min(timings) / TIMED_ROWS
+    def _time(self, target: Target, example: Tensor, domain: Domain) -> float:
+        with connected(target, example, domain, min(TIMED_ROWS, target.largest_batch or TIMED_ROWS)) as connection:
+            start = time.perf_counter()
+            ask(connection, example.expand(TIMED_ROWS, *example.shape))
+            self.rows += connection.rows
+            return (time.perf_counter() - start) / TIMED_ROWS

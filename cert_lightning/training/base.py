@@ -12,8 +12,8 @@ from torch import Tensor
 from torchmetrics import MeanMetric
 
 from cert_lightning.certify.noise import Noise
+from cert_lightning.core.errors import UsageError, require
 from cert_lightning.data.base import Batch
-from cert_lightning.errors import UsageError, require
 from cert_lightning.models import Architecture, Network, load
 from cert_lightning.models.weights import HEADER_KEY, header, save_network
 from cert_lightning.training.optimization import Optimization

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pytorch_lightning.callbacks import Callback, EMAWeightAveraging
 from torch import Tensor
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.models.denoisers import TIMESTEPS, linear_schedule, timestep_for
 from cert_lightning.training.base import Learner
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.certify.noise import Gaussian
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.training.base import Learner
 
 

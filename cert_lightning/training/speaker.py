@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchmetrics import CatMetric
 
+from cert_lightning.core.errors import require
 from cert_lightning.data.base import Batch
 from cert_lightning.data.clips import SPEEDS
-from cert_lightning.errors import require
+from cert_lightning.models.calibration import SCALE, Calibration, calibrate_all_pairs
 from cert_lightning.models.speakers import SpeakerEncoder
-from cert_lightning.models.verifier import SCALE, Calibration, calibrate_all_pairs
 from cert_lightning.training.base import Learner
 
 

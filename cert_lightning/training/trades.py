@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.training.base import Learner
 
 START_NOISE = 0.001

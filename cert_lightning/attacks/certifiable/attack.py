@@ -14,10 +14,12 @@ from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import PaperSearch
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
-from cert_lightning.certify.denoising import DiffusionDenoiser
+from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.noise import Gaussian, Noise
+from cert_lightning.certify.sampler import Sampler, usual_steps
 from cert_lightning.certify.sequential import flawless_samples, typical_samples
-from cert_lightning.errors import AuditWarning, require
+from cert_lightning.core.errors import AuditWarning, require
+from cert_lightning.models.diffusion import DiffusionDenoiser
 from cert_lightning.models.identity import Model
 from cert_lightning.query.attack import Attack, AttackEnded, Outcome, Problem, Steps
 
@@ -35,9 +37,10 @@ class Certifiable(Attack):
         alpha: The chance of a false certificate, over the whole run for one input.
         search: How the centre is found.
         surrogate: A model of the attacker's own that guides the search, or its name.
-        epsilon: A certificate counts as a success only if its centre is this near, in l2.
+        epsilon: Every sample lies this near the input, after rounding. Without it the result is a distance.
         share_alpha: Divide alpha among the inputs, so that it covers all certificates together.
         denoiser: Denoises every sample, and is part of the certificate. A name gives its one-step form.
+        norm: The norm of epsilon, by default l2.
     """
 
     certifies = True
@@ -52,16 +55,19 @@ class Certifiable(Attack):
         epsilon: float | None = None,
         share_alpha: bool = False,
         denoiser: DiffusionDenoiser | str | None = None,
+        norm: Literal["l2", "linf"] | None = None,
     ) -> None:
         require(0 < p < 1, f"p must lie strictly between 0 and 1, not {p}")
         require(0 < alpha < 1, f"alpha must lie strictly between 0 and 1, not {alpha}")
-        require(epsilon is None or epsilon >= 0, f"epsilon cannot be {epsilon}")
+        require(norm in (None, "l2", "linf"), f"the norm must be l2 or linf, not {norm!r}")
         require(
             noise is None or isinstance(noise, Noise),
             f"noise must be a family such as Gaussian(0.025), not {noise}",
         )
         require(isinstance(search, Search) or search in SEARCHES, f"search must be one of {', '.join(SEARCHES)}")
         self.p, self.alpha, self.epsilon, self.share_alpha = p, alpha, epsilon, share_alpha
+        self.norm = norm or "l2"
+        self.bound = Bound(self.norm, epsilon)
         self.noise = noise or DEFAULT_NOISE
         self.search = SEARCHES[search]() if isinstance(search, str) else search
         self.surrogate = self.search.choose_surrogate(None if surrogate is None else Surrogate(surrogate))
@@ -85,12 +91,12 @@ class Certifiable(Attack):
         if self.surrogate:
             self.surrogate.check(example)
         if self.denoiser:
-            self.denoiser.helper.check(example)
+            self.denoiser.auxiliary.check(example)
 
     def to(self, device: torch.device) -> None:
-        for helper in (self.surrogate, self.denoiser and self.denoiser.helper):
-            if helper:
-                helper.to(device)
+        for auxiliary in (self.surrogate, self.denoiser and self.denoiser.auxiliary):
+            if auxiliary:
+                auxiliary.to(device)
 
     def surrogate_identity(self) -> dict[str, Any] | None:
         return self.surrogate.identity if self.surrogate else None
@@ -101,7 +107,11 @@ class Certifiable(Attack):
     def run(self, problem: Problem) -> Steps[Outcome]:
         """A search that gives up starts again, where its random streams left off, until the budget is spent."""
         problem = replace(problem, stream=cache(problem.stream))
-        certifier = Certifier(problem, self.noise, self.p, self.risk(problem.run_size), self.denoiser)
+        clean, domain = problem.clean, problem.domain
+        has_room = self.bound.distances(domain.quantize(clean[None]), clean) <= self.bound.limit
+        require(has_room, f"rounding this input to what a file can hold already takes more than {self.epsilon}")
+        sampler = Sampler(clean, clean, domain, usual_steps(self.noise, self.denoiser, self.bound))
+        certifier = Certifier(problem, sampler, self.p, self.risk(problem.run_size))
         certificate, left = None, None
         with suppress(AttackEnded):
             while certificate is None and problem.remaining() not in (0, left):

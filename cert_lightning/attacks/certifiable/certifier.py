@@ -4,12 +4,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from cert_lightning.certify.certificate import Certificate, Evidence
-from cert_lightning.certify.denoising import DiffusionDenoiser
-from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import Sampler, chunk_rows
 from cert_lightning.certify.sequential import SequentialTest, flawless_samples, typical_samples
 from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.certificate import Certificate, Evidence
 
 
 def level_of_try(alpha: float, attempt: int) -> float:
@@ -20,11 +18,9 @@ def level_of_try(alpha: float, attempt: int) -> float:
 class Certifier:
     """Tests centres for one input, on samples that nothing else has seen."""
 
-    def __init__(
-        self, problem: Problem, noise: Noise, p: float, alpha: float, denoiser: DiffusionDenoiser | None = None
-    ) -> None:
-        self.problem, self.noise, self.p, self.alpha = problem, noise, p, alpha
-        self.sampler = Sampler(problem.clean, noise, problem.domain, denoiser)  # the searches draw with it too
+    def __init__(self, problem: Problem, sampler: Sampler, p: float, alpha: float) -> None:
+        self.problem, self.p, self.alpha = problem, p, alpha
+        self.sampler, self.noise = sampler, sampler.noise  # the searches draw with it too
         self.generator = problem.stream("certifier")
         self.tries = 0
         self.rpqs = 0  # centres at which the searches and the certifier queried
@@ -52,21 +48,18 @@ class Certifier:
                 return None
             # Never more than doubling the count lets a hopeless try end early.
             samples = sampler.draw(min(needed, max(8, test.samples), chunk_rows(center)), self.generator)
-            fooled = problem.goal.met((yield samples))
+            with problem.independently():
+                fooled = problem.goal.met((yield samples))
             test.add(int(fooled.sum()), len(samples))
         bound = test.lower_bound()
         return Certificate(
-            center=sampler.center,
+            sampler=sampler,
             tested_center=sampler.center.clone(),
-            clean=problem.clean,
             goal=problem.goal,
-            noise=self.noise,
-            domain=problem.domain,
             p=self.p,
             alpha=self.alpha,
             lower_bound=bound,
             evidence=Evidence(self.tries, test.level, test.successes, test.samples, bound),
             target=problem.target,
-            denoiser=sampler.denoiser,
-            enrolment=problem.enrolment,
+            attached=problem.attached,
         )

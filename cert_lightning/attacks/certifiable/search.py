@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
-from cert_lightning.certify.certificate import Certificate
+from cert_lightning.core.configured import Configured
 from cert_lightning.query.attack import Steps
+from cert_lightning.query.certificate import Certificate
 
 
-class Search(ABC):
+class Search(Configured, ABC):
     """It may use its answers in any way: the guarantee rests on the certifier alone."""
 
     @abstractmethod

@@ -9,24 +9,24 @@ from torch import Tensor
 
 from cert_lightning.certify.goal import Goal
 from cert_lightning.certify.sampler import chunk_rows
-from cert_lightning.errors import UsageError, first_line
+from cert_lightning.core.errors import UsageError, first_line
 from cert_lightning.models import Network, load
-from cert_lightning.models.helper import Helper
+from cert_lightning.models.auxiliary import Auxiliary
 from cert_lightning.models.identity import Model
+from cert_lightning.models.inference import exact_inference
 from cert_lightning.models.loading import resolve
-from cert_lightning.query.target import exact_inference
 
 GRADIENT_ROWS = 32
 
 
-class Surrogate(Helper):
+class Surrogate(Auxiliary):
     """Any differentiable classifier or feature extractor. One of our networks gets images at its own size."""
 
     def __init__(self, source: str | Model) -> None:
         super().__init__(resolve(source) if isinstance(source, str) else source)
         is_ours = isinstance(self.original, Network)
         self.owned = is_ours and isinstance(source, str)
-        self.size = self.original.architecture.size if is_ours else None
+        self.size = getattr(self.original.domain, "size", None) if is_ours else None
 
     @classmethod
     def middle_features(cls, source: str) -> Self:
@@ -64,7 +64,7 @@ class Surrogate(Helper):
         return inputs.split(min(GRADIENT_ROWS, max(1, chunk_rows(inputs[0]) // 4)))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.size and inputs.ndim == 4 and inputs.shape[2:] != (self.size, self.size):
+        if self.size and inputs.shape[2:] != (self.size, self.size):
             inputs = F.interpolate(inputs, self.size, mode="bilinear", antialias=True)
         outputs: Tensor = self.model(inputs.to(self.device, copy=True))
         return outputs.reshape(len(inputs), -1).float().cpu()

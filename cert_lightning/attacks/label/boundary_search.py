@@ -5,7 +5,6 @@ from collections.abc import Callable
 from itertools import count
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.attacks.vectors import perceptible, unit
@@ -29,10 +28,7 @@ def any_start(problem: Problem) -> Steps[Tensor]:
     # Uniform noise nearly always gets one and the same label, so coarser noise follows.
     for attempt in count():
         cells = clean.shape[-1] if attempt < UNIFORM_TRIES else 2 ** (attempt % 5)
-        shape = (len(clean), min(cells, clean.shape[1]), cells) if clean.ndim == 3 else (1, 1, cells)
-        coarse = torch.empty(1, *shape).uniform_(domain.low, domain.high, generator=generator)
-        point = F.interpolate(coarse, (1, *clean.shape)[-2:]).view_as(clean)
-        if (yield from fools(problem, point)):
+        if (yield from fools(problem, point := domain.coarse_noise(clean, cells, generator))):
             break
     return point
 

@@ -10,6 +10,7 @@ from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.dct import smooth_noise
 from cert_lightning.attacks.label.boundary_search import bisect, estimate_normal, near_start, semicircle, to_boundary
 from cert_lightning.attacks.vectors import TINY
+from cert_lightning.domains.image import Images
 from cert_lightning.query.attack import Problem, Steps
 
 TOLERANCE = 1e-4
@@ -33,7 +34,8 @@ class CGBA(Baseline):
 
     def run(self, problem: Problem) -> Steps[None]:
         generator, clean = problem.stream("attack"), problem.clean
-        frequencies = (self.frequencies or max(32, max(clean.shape[1:]) // 4)) if clean.ndim == 3 else None
+        is_image = isinstance(problem.domain, Images)
+        frequencies = (self.frequencies or max(32, max(clean.shape[1:]) // 4)) if is_image else None
 
         def draw(rows: int) -> Tensor:
             return smooth_noise(rows, clean, frequencies, generator).mul_(self.sigma)

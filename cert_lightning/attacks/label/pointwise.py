@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cert_lightning.attacks.label.boundary_search import bisect, fools
 from cert_lightning.attacks.label.sparse import SparseAttack
+from cert_lightning.core.streams import numpy_stream
 from cert_lightning.query.attack import Problem, Steps
-from cert_lightning.streams import numpy_stream
 
 PRECISION = 1e-3
 

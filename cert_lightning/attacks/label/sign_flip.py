@@ -8,8 +8,8 @@ import torch
 
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.label.boundary_search import any_start, fools, to_boundary
+from cert_lightning.core.streams import numpy_stream
 from cert_lightning.query.attack import Problem, Steps
-from cert_lightning.streams import numpy_stream
 
 WINDOW = 10  # rounds between adjustments
 FLIP_CHANCES = (1e-4, 1e-2)

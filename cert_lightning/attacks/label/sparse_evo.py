@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from cert_lightning.attacks.label.boundary_search import fools
 from cert_lightning.attacks.label.sparse import SparseAttack
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
+from cert_lightning.core.streams import numpy_stream
 from cert_lightning.query.attack import Problem, Steps
-from cert_lightning.streams import numpy_stream
 
 FOUNDER_RESETS = 0.004  # the share of the pixels that a founder gives back
 FOUNDER_TRIES = 20

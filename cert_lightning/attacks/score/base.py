@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cert_lightning.attacks.baseline import Baseline
+from cert_lightning.certify.goal import Goal
 from cert_lightning.certify.sampler import chunk_rows
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.query.attack import Problem, Steps
 
 WORST = -1e9  # the margin of a query with no answer
@@ -48,16 +49,17 @@ def margins(problem: Problem, points: Tensor) -> Steps[Tensor]:
     """How far each point's scores are past the goal."""
     found = []
     for chunk in points.split(chunk_rows(problem.clean)):
-        found.append(_margins(problem, (yield chunk)))
+        found.append(margins_of(problem.goal, (yield chunk)))
     return torch.from_numpy(np.concatenate(found))
 
 
 def margin(problem: Problem, point: Tensor) -> Steps[float]:
-    return float(_margins(problem, (yield point[None]))[0])
+    return float(margins_of(problem.goal, (yield point[None]))[0])
 
 
-def _margins(problem: Problem, scores: Tensor) -> NDArray[np.float32]:
-    goal, others = problem.goal, np.fmax(scores.numpy(), WORST)
+def margins_of(goal: Goal, scores: Tensor) -> NDArray[np.float32]:
+    """Positive where the goal is met. An attack's scores are always on the scale of logits."""
+    others = np.fmax(scores.numpy(), WORST)
     label = goal.label if goal.target is None else goal.target
     own = scores.numpy()[:, label]
     others[:, label] = WORST

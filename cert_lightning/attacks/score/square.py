@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from cert_lightning.attacks.score.base import ScoreAttack, margin
 from cert_lightning.attacks.vectors import TINY
+from cert_lightning.core.streams import numpy_stream
 from cert_lightning.query.attack import Problem, Steps
-from cert_lightning.streams import numpy_stream
 
 Array = NDArray[np.float32]
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # steps after which the squares' area halves

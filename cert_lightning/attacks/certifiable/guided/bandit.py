@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cert_lightning.attacks.certifiable.guided.rays import Rays
-from cert_lightning.streams import numpy_stream
+from cert_lightning.core.streams import numpy_stream
 
 
 class Bandit:

@@ -10,8 +10,8 @@ from scipy.special import ndtr, ndtri
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.certifiable.guided.bandit import Bandit
 from cert_lightning.attacks.certifiable.guided.rays import Ray, Rays
-from cert_lightning.certify.certificate import Certificate
 from cert_lightning.query.attack import Steps
+from cert_lightning.query.certificate import Certificate
 
 SURPRISE = 0.002  # no answer is taken to be less likely than this
 # The lengths that can be tried, as multiples of the ray's. They are dense where the answer usually is.

@@ -16,8 +16,8 @@ from cert_lightning.attacks.certifiable.guided.settings import Settings
 from cert_lightning.attacks.certifiable.guided.transfer import Transfer, choose_transfer
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
-from cert_lightning.certify.certificate import Certificate
 from cert_lightning.query.attack import Steps
+from cert_lightning.query.certificate import Certificate
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from cert_lightning.attacks.certifiable.paper.shifting import GeometricShifting
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
 from cert_lightning.certify import confidence
-from cert_lightning.certify.certificate import Certificate
-from cert_lightning.errors import require
+from cert_lightning.core.errors import require
 from cert_lightning.query.attack import Steps
+from cert_lightning.query.certificate import Certificate
 
 LOCALIZATIONS = ("binary", "random", "sssp", "white-box")
 SSSP_EXTRACTOR = "timm/resnet34.tv_in1k"

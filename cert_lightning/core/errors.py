@@ -1,0 +1,37 @@
+"""The errors that a user can fix, and the commands' exit statuses."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REFUTED = 1
+    MISTAKE = 2
+    INCOMPLETE = 3  # or inconclusive
+
+
+class UsageError(ValueError):
+    """A bad setting, file or input. The message is one line and names the cause."""
+
+
+class FolderInUseError(UsageError):
+    """Another process holds a run folder."""
+
+
+class IncompleteError(UsageError):
+    """The run had to stop. What it finished is kept."""
+
+
+class AuditWarning(UserWarning):
+    """A setting that will work, but poorly."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+def first_line(error: BaseException) -> str:
+    """An exception as one line of text; other libraries' errors keep their type's name."""
+    text = str(error).strip().partition("\n")[0]
+    return text if isinstance(error, UsageError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,1 @@
+"""What a run stores: its folder, its records, and the folder of a sweep."""

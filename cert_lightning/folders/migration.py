@@ -1,0 +1,30 @@
+"""How the settings in a folder of an earlier format compare with today's."""
+
+from pathlib import Path
+from typing import Any
+
+from cert_lightning.core.errors import require
+
+CERTIFIABLE = "cert_lightning.attacks.Certifiable"
+# Settings that an attack gained after format 1, with the defaults under which it works as it did.
+LATER_DEFAULTS: dict[str, dict[str, Any]] = {
+    CERTIFIABLE: {"model.attack.norm": "l2", "model.attack.feedback": "labels"}
+}
+
+
+def without_later_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """The same command then gives the same settings, and the same default folder, in every release."""
+    defaults = LATER_DEFAULTS.get(settings.get("model.attack.class_path", ""), {})
+    return {key: value for key, value in settings.items() if (key, value) not in defaults.items()}
+
+
+def upgraded_settings(manifest: dict[str, Any], current: dict[str, Any], folder: Path) -> dict[str, Any]:
+    settings = dict(manifest["settings"])
+    if manifest["format"] == 1 and settings.get("model.attack.class_path") == CERTIFIABLE:
+        bounded_the_centre = settings.pop("model.attack.epsilon", None) is not None
+        require(
+            not (bounded_the_centre and "model.attack.epsilon" in current),
+            f"cannot resume {folder}: its epsilon bounded only the centre, and now bounds every sample. "
+            "Finish it with --model.attack.epsilon null, or choose another --run_dir",
+        )
+    return settings

@@ -1,0 +1,1 @@
+"""What Lightning's loggers are told."""

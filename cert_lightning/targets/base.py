@@ -1,0 +1,128 @@
+"""What a target declares, how it is asked, and what its errors mean."""
+
+import hashlib
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cert_lightning.core.configured import Configured
+from cert_lightning.core.errors import IncompleteError, UsageError
+from cert_lightning.domains.base import Domain
+from cert_lightning.models.identity import Model, code_digest, describe
+from cert_lightning.targets.outputs import Output, as_outputs
+
+FIRST_PAUSE = 0.05  # seconds before a retry. It doubles each time.
+OUT_OF_MEMORY = re.compile("out of memory|(can't|cannot|failed to) allocate|not enough memory|ALLOC_FAILED", re.I)
+PASSING = re.compile("Connect|Timeout|Transport|Unavailable|RateLimit|URLError|RemoteProtocol")
+
+
+class DeadTargetError(IncompleteError):
+    """The target answers no more, so the run stops."""
+
+
+class Fault(Enum):
+    PASSING = auto()  # send the batch again after a pause
+    MEMORY = auto()  # send smaller batches
+    INPUT = auto()  # some row cannot be answered, which ends its input alone
+    DEAD = auto()  # stop the run
+
+
+class Reply(NamedTuple):
+    outputs: Tensor | Exception
+    calls: int
+    seconds: float
+
+
+class Target(Configured, ABC):
+    """The thing under audit. A subclass defines `predict`, and declares whatever it knows."""
+
+    domain: Domain | None = None  # by default that of the data
+    classes: Sequence[str] | None = None  # in the order of the outputs
+    output: Output | None = None  # by default the first checks find it
+    largest_batch: int | None = None
+    concurrency: int = 1  # batches in flight. Above 1, `predict` is called from that many threads.
+    abstains: bool = False  # whether NaN or a negative label is a deliberate refusal
+    version: str | None = None  # the owner's word that two targets with the same one are the same model
+    retries: int = 8
+    device: torch.device = torch.device("cpu")  # where `predict` gets its batches
+    network: Model | None = None  # what gives gradients, if anything does
+    _threads: ThreadPoolExecutor | None = None
+
+    @abstractmethod
+    def predict(self, batch: Tensor) -> Any:
+        """Scores or labels, one row for each input."""
+
+    def identity(self) -> dict[str, Any]:
+        """What names it in a certificate and a run folder. Its `weights` are None unless it can hash them."""
+        arguments = hashlib.sha256(repr(describe(self.arguments())).encode()).hexdigest()  # they may hold a secret
+        return {"name": type(self).__name__, "weights": None, "code": code_digest([self]), "arguments": arguments}
+
+    def fault(self, error: Exception) -> Fault:
+        if isinstance(error, DeadTargetError):
+            return Fault.DEAD
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or OUT_OF_MEMORY.search(str(error)):
+            return Fault.MEMORY
+        return Fault.PASSING if any(PASSING.search(kind.__name__) for kind in type(error).__mro__) else Fault.INPUT
+
+    def to(self, device: torch.device) -> None:
+        """The device that the run was given."""
+
+    def variants(self) -> Iterator[None]:
+        """Switch to each way in which it might have to be called, until the first checks find one that works."""
+        yield
+
+    def use_faster_copy(self, wanted: bool) -> bool:
+        """Switch to or from a copy that should differ only in rounding. Returns whether one is now in use."""
+        return False
+
+    def attach(self, clean: Tensor, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The further inputs that the answers about this one depend on. Each is sent once, and kept in certificates."""
+        if given:
+            raise UsageError(f"{', '.join(given)} clips need a cl.Verifier as the model")
+        return {}
+
+    def decide(self, outputs: Tensor, attached: Mapping[str, Tensor]) -> Tensor:
+        """Scores or labels, from the outputs for some queries and for what is attached to their input."""
+        return outputs
+
+    def check(self, returned: Any, rows: int) -> Tensor:
+        return as_outputs(returned, rows, self.output, self.classes)
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Every query is made inside this. A subclass may extend it to open and close a connection."""
+        outer = self._threads
+        try:
+            with ThreadPoolExecutor(self.concurrency) as self._threads:
+                yield
+        finally:
+            self._threads = outer
+
+    def submit(self, batch: Tensor, patient: bool = False) -> Future[Reply]:
+        """Passing faults are retried with back-off, and if `patient` so are all others."""
+        if self.concurrency > 1 and self._threads:
+            return self._threads.submit(self._answer, batch, patient)
+        future: Future[Reply] = Future()
+        future.set_result(self._answer(batch, patient))
+        return future
+
+    def _answer(self, batch: Tensor, patient: bool, calls: int = 1) -> Reply:
+        start = time.perf_counter()
+        try:
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                returned = self.predict(batch.to(self.device, copy=True))  # the model may change its batch
+            return Reply(self.check(returned, len(batch)), calls, time.perf_counter() - start)
+        except Exception as error:
+            fault = self.fault(error)
+            if calls > self.retries or fault is Fault.DEAD or not (patient or fault is Fault.PASSING):
+                return Reply(error, calls, 0)
+        time.sleep(FIRST_PAUSE * 2 ** (calls - 1))
+        return self._answer(batch, patient, calls + 1)

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from support import ROOT, Halfspace, grey
 
 import cert_lightning as cl
+from cert_lightning.certify.sampler import usual_steps
 
 
 def certify(model=None, shape=(3, 8, 8), **settings):
@@ -146,7 +147,9 @@ def test_shifts_are_measured_from_the_tested_centre(roomy):
 
 
 def test_an_estimated_shift_adds_its_level_to_alpha(roomy):
-    shifted = replace(roomy, noise=cl.noise.Laplace(0.025)).shift(-0.01 * Halfspace().normal, level=0.002)
+    shifted = replace(roomy, sampler=replace(roomy.sampler, steps=usual_steps(cl.noise.Laplace(0.025)))).shift(
+        -0.01 * Halfspace().normal, level=0.002
+    )
     assert shifted.alpha == pytest.approx(0.003)
     assert 0.7 < shifted.lower_bound < 0.95
 
@@ -162,4 +165,4 @@ def test_verify_gives_each_verdict_and_knows_the_model(certificate):
         ("refuted", False),
         ("inconclusive", None),
     ]
-    assert 1000 < exactly_p.rows < 1020
+    assert 1000 < exactly_p.rows < 1030

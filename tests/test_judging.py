@@ -88,7 +88,7 @@ DEFENSES = {
 DETECTORS = [None, *(name for name in detectors.__all__ if name != "Detector")]
 
 
-@pytest.mark.filterwarnings("ignore::cert_lightning.errors.AuditWarning")
+@pytest.mark.filterwarnings("ignore::cert_lightning.core.errors.AuditWarning")
 @pytest.mark.parametrize("attack", ATTACKS.values(), ids=ATTACKS)
 @settings(max_examples=6)
 @given(data=st.data())

@@ -22,13 +22,17 @@ class IncompleteError(UsageError):
     """The run had to stop. What it finished is kept."""
 
 
+class UnfitModelError(UsageError):
+    """The model cannot be audited as it is, whatever the input."""
+
+
 class AuditWarning(UserWarning):
     """A setting that will work, but poorly."""
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str, kind: type[UsageError] = UsageError) -> None:
     if not condition:
-        raise UsageError(message)
+        raise kind(message)
 
 
 def first_line(error: BaseException) -> str:

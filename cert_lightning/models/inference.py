@@ -9,13 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from cert_lightning.core.errors import UsageError, first_line
+from cert_lightning.core.errors import UnfitModelError, UsageError, first_line
 
 LEARNS_OR_DRAWS = re.compile("BatchNorm|Dropout|DropPath|RReLU|StochasticDepth")
-
-
-class TrainingModeError(UsageError):
-    """A layer that must not see queries in training mode was about to."""
 
 
 def chosen_device(name: str | None) -> torch.device:
@@ -81,4 +77,4 @@ def refusing_training_mode() -> Iterator[None]:
 
 
 def _refuse(layer: str) -> None:
-    raise TrainingModeError(f"the model runs a {layer} layer in training mode: call eval() on its network first")
+    raise UnfitModelError(f"the model runs a {layer} layer in training mode: call eval() on its network first")

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cert_lightning.certify.goal import NO_ANSWER
-from cert_lightning.core.errors import UsageError, first_line, require
+from cert_lightning.core.errors import UnfitModelError, UsageError, first_line, require
 from cert_lightning.core.streams import numpy_stream, stream
 from cert_lightning.domains.base import Domain
-from cert_lightning.models.inference import TrainingModeError, refusing_training_mode
+from cert_lightning.models.inference import refusing_training_mode
 from cert_lightning.query.connection import Connection, Fingerprint
 from cert_lightning.query.scheduler import ask
 from cert_lightning.targets import DeadTargetError, Target
-from cert_lightning.targets.outputs import kind_of, labels_of, same_outputs
+from cert_lightning.targets.outputs import SUM_SLACK, kind_of, labels_of, same_outputs
 
 # Differences between scores, as shares of the largest.
 ANOTHER_KERNEL = 3e-3  # from a folded copy, or another device
@@ -49,57 +49,48 @@ class _Checks:
         self.admit = domain.quantize if rounded else domain.clip
         self.example, self.generator = self.admit(example), stream("first checks")
         mostly_high = (torch.rand(example.shape, generator=self.generator) < 0.9) * (domain.high - domain.low)
-        self.extremes = self.admit(torch.stack([example / 10, domain.low + mostly_high]))
+        self.faint, self.loud = self.admit(torch.stack([example / 10, domain.low + mostly_high]))
+        self.far: Tensor | None = None  # an input with another label
+        self.seen: list[Tensor] = []
 
     def run(self) -> None:
         connection, first = self.connection, self._first_answer()
         answers = self.target.abstains or labels_of(first) != NO_ANSWER
         require(answers, "the model gives NaN or no answer for clean inputs: labels must start at 0")
         self._try_faster_copy(first)
-        subjects = torch.stack([self.example, self.admit(self.example / 2)])
-        seen, near = [first], None
-        if not self._looks_like_logits(first) and (crossing := self._cross_boundary(int(labels_of(first)), seen)):
-            near, clear = crossing
-            subjects = torch.cat([near, clear])
-        alone = self._ask(subjects)
-        company = self._in_company(subjects)
-        self._name_outputs(torch.cat([*seen, alone, *company]))
-        again = [self._ask(subjects[:2]) for _ in range(3 if connection.output == "labels" else 1)]
-        connection.random = not all(self.connection.same(alone[:2], outputs) for outputs in again)
-        if connection.random:
+        # Logits show every change. Labels and confident probabilities show one only near a boundary.
+        shows_changes = self._looks_like_logits(first)
+        near = None if shows_changes else self._cross_boundary(int(labels_of(first)))
+        subjects = torch.stack([self.example, self.faint, self.loud]) if near is None else near
+        alone, company = self._ask(subjects), self._in_company(subjects)
+        self._name_outputs(torch.cat(self.seen))
+        has_labels = connection.output == "labels"
+        again = [self._ask(subjects[:2]) for _ in range(3 if has_labels else 1)]
+        connection.random = not all(connection.same(alone[:2], outputs) for outputs in again)
+        straddles = near is not None and len(labels_of(alone[:2]).unique()) == 2
+        if connection.random or (near is not None and not straddles):
             self._refuse_memory(subjects[0])
-        elif connection.output != "labels":
-            self._judge_company(alone, company, slice(None), QUANTISATION)
+        elif shows_changes or straddles:
+            self._judge_company(alone, company, slice(2 if has_labels else 0, None))
             connection.fingerprint = Fingerprint(subjects[:2], alone[:2])
-        elif near is not None and labels_of(alone)[0] != labels_of(alone)[1]:
-            self._judge_company(alone, company, slice(2, None), 0)
-            connection.fingerprint = Fingerprint(near, alone[:2])
 
     def _ask(self, inputs: Tensor, alone: bool = True) -> Tensor:
         try:
-            return ask(self.connection, inputs, alone)
+            self.seen.append(ask(self.connection, inputs, alone))
         except UsageError:
             raise
         except Exception as error:
             shape = (1 if alone else len(inputs), *inputs.shape[1:])
             hint = "" if alone else ". If it takes one row a call, set batch_size to 1"
             raise UsageError(f"the model fails on a batch of shape {shape}: {first_line(error)}{hint}") from error
-
-    def _name_outputs(self, outputs: Tensor) -> None:
-        declared = self.target.output
-        if outputs.ndim == 1 or declared is None:
-            self.connection.output = kind_of(outputs)
-        else:
-            self.connection.output = "logits" if declared == "top-k" else declared
-        if outputs.ndim == 2:
-            self.connection.classes = self.connection.classes or outputs.shape[1]
+        return self.seen[-1]
 
     def _first_answer(self) -> Tensor:
         faults = []
         for _ in self.target.variants():
             try:
                 return self._ask(self.example[None])
-            except (DeadTargetError, TrainingModeError):
+            except (DeadTargetError, UnfitModelError):
                 raise
             except UsageError as fault:
                 faults.append(fault)
@@ -113,56 +104,73 @@ class _Checks:
                 self.target.use_faster_copy(False)
 
     def _looks_like_logits(self, outputs: Tensor) -> bool:
-        """Logits show every change. Labels and confident probabilities show one only near a boundary."""
         if outputs.ndim == 1 or self.target.output:
             return outputs.ndim == 2 and self.target.output != "probabilities"
-        return not (outputs.min() >= 0 and abs(outputs.sum() - 1) < 0.01)
+        return not (outputs.min() >= 0 and abs(outputs.sum() - 1) < SUM_SLACK)
 
-    def _cross_boundary(self, label: int, seen: list[Tensor]) -> tuple[Tensor, Tensor] | None:
-        """A pair of points just on either side of a boundary, and a pair well clear of it."""
+    def _name_outputs(self, outputs: Tensor) -> None:
+        declared = self.target.output
+        if outputs.ndim == 1 or declared is None:
+            self.connection.output = kind_of(outputs)
+        else:
+            self.connection.output = "logits" if declared == "top-k" else declared
+        if outputs.ndim == 2:
+            self.connection.classes = self.connection.classes or outputs.shape[1]
 
-        def differs(point: Tensor) -> bool:
-            seen.append(self._ask(point[None]))
-            return int(labels_of(seen[-1])) != label
+    def _cross_boundary(self, label: int) -> Tensor | None:
+        """A pair of points just on either side of a boundary, and then a pair well clear of it."""
 
-        cells = [self.domain.coarse_noise(self.example, count, self.generator) for count in (2, 4, 8, 16, 64, 256)]
-        with _if_the_model_allows():
-            if (far := next(filter(differs, [*self.extremes, *map(self.admit, cells)]), None)) is not None:
-                inside, outside = 0.0, 1.0
-                for _ in range(BISECTIONS):
-                    middle = (inside + outside) / 2
-                    crosses = differs(self.admit(self.example.lerp(far, middle)))
-                    inside, outside = (inside, middle) if crosses else (middle, outside)
-                    if outside - inside < PRECISION * outside:
-                        break
-                middle, gap = (inside + outside) / 2, outside - inside
-                shares = torch.tensor([-1, 1, -CLEARANCE, CLEARANCE]) * gap + middle
-                points = self.admit(torch.stack([self.example.lerp(far, share) for share in shares.clamp(0, 1)]))
-                return points[:2], points[2:]
-        return None
+        def crosses(point: Tensor) -> bool:
+            return int(labels_of(self._ask(point[None]))) != label
+
+        far = self.far = next(filter(crosses, self._unlike_inputs()), None)
+        if far is None:
+            return None
+        inside, outside = 0.0, 1.0
+        for _ in range(BISECTIONS):
+            middle = (inside + outside) / 2
+            inside, outside = (
+                (inside, middle) if crosses(self.admit(self.example.lerp(far, middle))) else (middle, outside)
+            )
+            if outside - inside < PRECISION * outside:
+                break
+        shares = torch.tensor([-1, 1, -CLEARANCE, CLEARANCE]) * (outside - inside) + (inside + outside) / 2
+        return self.admit(torch.stack([self.example.lerp(far, share) for share in shares.clamp(0, 1)]))
+
+    def _unlike_inputs(self) -> Iterator[Tensor]:
+        """Patterns of full contrast, each with its negative."""
+        yield from (self.faint, self.loud)
+        low, high = self.domain.low, self.domain.high
+        for cells in 2 * (2, 4, 8, 32, self.example.shape[-1]):
+            is_high = self.domain.coarse_noise(self.example, cells, self.generator) > (low + high) / 2
+            yield from (self.admit(torch.where(mask, high, low)) for mask in (is_high, ~is_high))
 
     def _in_company(self, subjects: Tensor) -> list[Tensor]:
-        """The subjects' outputs when each shares its batch with a faint input after it, and a loud one before it."""
+        """The subjects' outputs when each shares its batch with a very different row, after it or before it."""
         if self.connection.batch_size.most == 1:
             return []
-        faint, loud = self.extremes
-        before = torch.stack([self._ask(torch.stack([subject, faint]), alone=False) for subject in subjects])
-        after = torch.stack([self._ask(torch.stack([loud, subject]), alone=False) for subject in subjects])
-        return [before[:, 0], after[:, 1], before[:, 1], after[:, 0]]  # the last two are the companions'
+        companions = [(self.faint, 0), (self.loud, 1), (self.example if self.far is None else self.far, 1)]
+        pairs = ([torch.stack([each, other]).roll(place, 0) for each in subjects] for other, place in companions)
+        return [
+            torch.stack([self._ask(pair, alone=False)[place] for pair in batches])
+            for batches, (_, place) in zip(pairs, companions, strict=True)
+        ]
 
-    def _judge_company(self, alone: Tensor, company: list[Tensor], clear: slice, tolerance: float) -> None:
+    def _judge_company(self, alone: Tensor, company: list[Tensor], clear: slice) -> None:
         require(
-            all(self.connection.same(alone[clear], outputs[clear], tolerance) for outputs in company[:2]),
-            "the model's answer depends on the rest of its batch, so samples would not be independent: "
-            "compute each row by itself, or set batch_size to 1",
+            all(self.connection.same(alone[clear], outputs[clear], QUANTISATION) for outputs in company),
+            "the model's answer depends on the rest of its batch or on earlier queries, so samples would not be "
+            "independent: compute each row by itself, or set batch_size to 1",
+            UnfitModelError,
         )
-        self.connection.independent_rows = all(self.connection.same(alone, outputs) for outputs in company[:2])
+        self.connection.independent_rows = all(self.connection.same(alone, outputs) for outputs in company)
 
     def _refuse_memory(self, subject: Tensor) -> None:
         """One row a call makes draws independent, unless a call depends on those before it."""
-        rows = [row for block in range(BLOCKS) for row in (self.extremes[block % 2], *[subject] * BLOCK_DRAWS)]
+        histories = [self.faint, self.example], [self.loud, self.loud if self.far is None else self.far]
+        rows = [row for block in range(BLOCKS) for row in (*histories[block % 2], *[subject] * BLOCK_DRAWS)]
         outputs = torch.cat([self._ask(row[None]) for row in rows]).float().nan_to_num(0, 0, 0)
-        draws = outputs.view(BLOCKS, 1 + BLOCK_DRAWS, -1)[:, 1:].flatten(0, 1)
+        draws = outputs.view(BLOCKS, len(rows) // BLOCKS, -1)[:, -BLOCK_DRAWS:].flatten(0, 1)
         values = draws[:, draws.var(0).argmax()].double().numpy()
         shuffled = numpy_stream(self.generator).permuted(np.tile(values, (PERMUTATIONS, 1)), axis=1)
         by_chance = (_clustering(shuffled) >= _clustering(values[None]) * (1 - 1e-9)).mean(0)
@@ -170,21 +178,13 @@ class _Checks:
             by_chance.min() > MEMORY_LEVEL,
             "the model's answer depends on earlier queries, so samples would not be independent: "
             "keep no state between calls, and model a stateful defense as a detector",
+            UnfitModelError,
         )
+        self.connection.random |= bool(values.std()) and self.connection.output == "labels"
 
 
 def _clustering(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each sequence, how far the means differ between blocks, and between kinds of history."""
+    """For each sequence, how far means differ between blocks and between histories, and how alike neighbours are."""
     centered = (values - values.mean(1, keepdims=True)).reshape(len(values), BLOCKS // 2, 2, BLOCK_DRAWS)
-    return np.stack([np.square(centered.sum(axis)).sum((1, 2)) for axis in (3, 1)], 1)
-
-
-@contextmanager
-def _if_the_model_allows() -> Iterator[None]:
-    """A model may fail on the odd inputs that a check makes up. The check then establishes nothing."""
-    try:
-        yield
-    except (DeadTargetError, TrainingModeError):
-        raise
-    except UsageError:
-        pass
+    between = [np.square(centered.sum(axis)).sum((1, 2)) for axis in (3, 1)]
+    return np.stack([*between, 1 / (np.abs(np.diff(values)).sum(1) + 1e-12)], 1)

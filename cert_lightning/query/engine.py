@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from cert_lightning.core.errors import IncompleteError, UsageError, require
+from cert_lightning.core.errors import IncompleteError, UnfitModelError, UsageError, require
 from cert_lightning.domains.base import Domain
 from cert_lightning.models.inference import refusing_training_mode
 from cert_lightning.query import checks
@@ -56,13 +56,13 @@ class Engine:
             self.unbilled += self.connection.rows  # the first input pays for what came before it
             yield from Scheduler[Record](self.connection).run(map(self._job, inputs))
 
-    def replay(self, finished: Sequence[Input], read: Callable[[str], Record]) -> bool | None:
-        """Whether some stored examples, which lie near the boundary, still fool the model. None if none can tell."""
+    def replay(self, finished: Sequence[Input], read: Callable[[str], Record]) -> float | None:
+        """The share of some stored examples, which lie near the boundary, that still work. None if none can tell."""
         if self.connection.random or any(defense.random for defense in self.stage.settings.defenses):
             return None
         pairs = ((item, record) for item in finished if (record := read(item.id)).example_frequency == 1)
         jobs = [Episode(self.stage, item).replay(record) for item, record in islice(pairs, REPLAYED)]
-        return all(list(Scheduler[bool](self.connection).run(jobs))) if jobs else None
+        return sum(Scheduler[bool](self.connection).run(jobs)) / len(jobs) if jobs else None
 
     def _job(self, item: Input) -> Job[Record]:
         overhead, self.unbilled = self.unbilled, 0
@@ -74,7 +74,7 @@ class Engine:
         for item in inputs[:INPUTS_TRIED]:
             try:
                 return self._check(item)
-            except IncompleteError:
+            except (IncompleteError, UnfitModelError):
                 raise
             except UsageError as fault:
                 faults.append(fault)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning.certify.bound import Bound
-from cert_lightning.certify.confidence import upper_bound
+from cert_lightning.certify.confidence import chance_of_so_few_runs, upper_bound
 from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import chunks
 from cert_lightning.core.errors import first_line, require
@@ -28,6 +28,8 @@ from cert_lightning.query.scheduler import Job
 from cert_lightning.query.settings import Settings
 from cert_lightning.targets import DeadTargetError
 from cert_lightning.targets.outputs import labels_of
+
+STREAK_SAMPLES, STREAK_LEVEL = 100, 1e-5  # of the test that a random model's draws do not last
 
 
 @dataclass(frozen=True)
@@ -180,22 +182,21 @@ class Episode:
         return outputs if changed else self.stage.connection.logits(outputs)
 
     def _keep_certificate(self, certificate: Certificate) -> Job[None]:
-        record, generator = self.record, self.stream("referee")
-        outputs = []
-        for rows in chunks(self.stage.settings.referee_samples, certificate.center):
+        """Measure it on fresh samples. Withdrawing one that they cast doubt on can only make false ones rarer."""
+        record, generator, outputs = self.record, self.stream("referee"), []
+        count = max(self.stage.settings.referee_samples, STREAK_SAMPLES if self.stage.connection.random else 0)
+        for rows in chunks(count, certificate.center):
             outputs.append((yield from self.oracle.consult(certificate.sampler.draw(rows, generator))))
-        if outputs:
-            met = certificate.goal.met(labels_of(torch.cat(outputs)))
-            record.success_frequency = float(met.double().mean())
-            if upper_bound(int(met.sum()), len(met), certificate.alpha) < certificate.p:
-                record.message = "the referee's samples refuted its certificate: the model may keep a state"
-                return
-        unchanged = yield from self.oracle.model_is_unchanged()
-        require(unchanged, "the model's answers changed during the run, so no certificate holds: it may keep a state")
+        met = certificate.goal.met(labels_of(torch.cat(outputs))).tolist() if outputs else []
+        is_steady = (yield from self.oracle.model_is_unchanged()) and chance_of_so_few_runs(met[:1000]) > STREAK_LEVEL
+        require(is_steady, "the model's answers changed during the run, so no certificate holds: it may keep a state")
+        if upper_bound(sum(met), len(met), certificate.alpha) < certificate.p:
+            record.message = "the referee's samples refuted its certificate"
+            return
         if self.illustrator:
             self.illustrator.keep_samples(outputs)
         record.certificate, record.lower_bound = certificate, certificate.lower_bound
-        record.center_distance = certificate.distance
+        record.center_distance, record.success_frequency = certificate.distance, sum(met) / len(met) if met else None
 
     def _status(self, succeeded: bool) -> Status:
         if succeeded:

@@ -82,8 +82,9 @@ class Oracle:
         received = self.admit((queries[:remaining] if len(queries) > remaining else queries).detach().float())
         rejected = self.inspect(received) if self.monitor.watchers else None
         overhead, noise = ledger.overhead, self._attack_noise
+        alone = self._is_evidence and self.connection.output == "labels"  # labels can hide that rows share something
         try:
-            outputs = yield from self._apart(received, noise) if self._is_evidence else self._behind(0, noise)(received)
+            outputs = yield from self._behind(0, noise, self._is_evidence, alone)(received)
         except Exception:  # only what reached the model is billed
             ledger.bill(min(len(received), seen := ledger.overhead - overhead), seen)
             raise
@@ -104,7 +105,7 @@ class Oracle:
 
     def consult(self, inputs: Tensor, alone: bool = False) -> Job[Tensor]:
         """Ask independently, outside the budget and past the detectors, on fresh defense noise."""
-        return self._apart(inputs, self._referee_noise, alone)
+        return self._behind(0, self._referee_noise, evidence=True, alone=alone)(inputs)
 
     def repeat(self, example: Tensor, count: int, alone: bool = False) -> Job[Tensor]:
         """Consult the model on copies of one input."""
@@ -126,9 +127,6 @@ class Oracle:
         if fingerprint is None:
             return True
         return self.connection.same(fingerprint.outputs, (yield from self._send(fingerprint.inputs, alone=True)))
-
-    def _apart(self, inputs: Tensor, generator: Generator, alone: bool = False) -> Job[Tensor]:
-        return self._behind(0, generator, evidence=True, alone=alone)(inputs)
 
     def _behind(self, skipped: int, generator: Generator, evidence: bool = False, alone: bool = False) -> Ask:
         """The way to the model through all defenses but the first `skipped`."""

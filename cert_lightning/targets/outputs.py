@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning.certify.goal import NO_ANSWER
-from cert_lightning.core.errors import UsageError, require
+from cert_lightning.core.errors import UnfitModelError, UsageError, require
 
 Output = Literal["labels", "logits", "probabilities", "top-k"]
 KEYS = ("logits", "scores", "probabilities", "probs", "labels", "label")
@@ -56,6 +56,7 @@ def kind_of(outputs: Tensor) -> Output:
             not fits,
             f"the model seems to return {name}, not a score for each class. "
             "Return scores or labels, or declare what it returns: cl.targets.Function(model, output=...)",
+            UnfitModelError,
         )
     return "logits"
 

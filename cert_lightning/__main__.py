@@ -30,6 +30,8 @@ def main(arguments: list[str] | None = None) -> int:
     if command in ("-h", "--help"):
         print(USAGE)
         return 0
+    if "" not in sys.path:
+        sys.path.append("")  # the console script, unlike python -m, does not look in the current folder
     warnings.formatwarning = _in_one_line  # type: ignore[assignment]
     try:
         if command not in COMMANDS:

@@ -34,6 +34,11 @@ def tiny_data(tmp_path_factory):
     return root
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("cert_lightning.targets.base.FIRST_PAUSE", 1e-4)
+
+
 @pytest.fixture
 def hub_stand_ins(monkeypatch):
     """Small random networks in place of those on the hub."""

@@ -141,7 +141,7 @@ def test_the_noise_wrapper_puts_fresh_noise_on_every_query():
 
     record = run(attacks.WithNoise(attacks.SignHunter(0.1), cl.noise.Gaussian(0.025)), model, budget=100)
     assert record.status == "success"
-    assert torch.pdist(torch.stack(seen[7:107])).min() > 0.75 * 0.025 * (2 * 192) ** 0.5
+    assert torch.pdist(torch.stack(seen[-103:-3])).min() > 0.75 * 0.025 * (2 * 192) ** 0.5
     with pytest.raises(cl.UsageError, match="would not cover"):
         attacks.WithNoise(attacks.Certifiable(), cl.noise.Gaussian(0.025))
 

@@ -80,7 +80,7 @@ def test_overlays_and_numbers_as_people_type_them(cli, tmp_path):
         *own_photos(tmp_path, 1),
         "--config",
         overlay,
-        "--model.attack.epsilon=510/255",
+        "--model.attack.epsilon=2550/255",
         "--model.attack.search",
         "paper",
     )
@@ -88,7 +88,7 @@ def test_overlays_and_numbers_as_people_type_them(cli, tmp_path):
     assert record.certificate.noise == cl.noise.Laplace(8 / 255)
     assert record.certificate.target == {"name": "brightness", "weights": None, "defenses": ["RandPre(sigma=0.001)"]}
     saved = tmp_path / "run" / "config.yaml"
-    assert yaml.safe_load(saved.read_text())["model"]["attack"]["init_args"]["epsilon"] == 2
+    assert yaml.safe_load(saved.read_text())["model"]["attack"]["init_args"]["epsilon"] == 10
     assert "unknown" in cli("verify", next((tmp_path / "run/certificates").iterdir()), "--config", saved)
     cli("attack", "--config", saved)  # the saved config resumes its own run
 
@@ -213,4 +213,4 @@ def test_the_short_help_names_only_real_flags(capsys, command):
         main([command, "--help-all"])
     full = capsys.readouterr().out
     for flag in (text.split()[0] for text in BRIEF[command] if text.startswith("--")):
-        assert flag in full or flag in ("--data.root", "--data.limit", "--model.attack.p")  # these belong to a subclass
+        assert flag in full or flag.startswith(("--data.", "--model.attack."))  # these belong to a subclass

@@ -1,13 +1,15 @@
 """Smoothing, denoising, and every guard with every kind of attack."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 from scipy.stats import binomtest
-from support import ROOT, Halfspace, grey, make_photos, own_photos, rows
+from support import ROOT, Coin, Halfspace, grey, make_photos, own_photos, rows
 
 import cert_lightning as cl
+from cert_lightning.certify.sampler import usual_steps
 from cert_lightning.data import CIFAR10
 from cert_lightning.models import Network
 from cert_lightning.models.denoisers import linear_schedule, timestep_for
@@ -32,9 +34,15 @@ def test_on_the_boundary_it_abstains_and_the_input_is_not_attacked():
 
 @pytest.mark.parametrize("ones", range(0, 31, 2))
 def test_it_abstains_when_scipys_test_does(ones):
-    votes = iter([1] * ones + [0] * (30 - ones))
-    smoothed = Smoothed(0.1, votes=30, alpha=0.01, radius_samples=0)
-    ((label, _),) = smoothed.certify(lambda images: [next(votes) for _ in images], grey(1)[0])
+    class Votes(cl.defenses.Defense):
+        def answer(self, inputs, generator, ask):
+            yield from ()
+            return (torch.arange(len(inputs)) * 30 // len(inputs) < ones).long()
+
+        independent_rows = True
+
+    guards = [Smoothed(0.1, votes=30, alpha=0.01, radius_samples=0), Votes()]
+    label = cl.evaluate(Coin(0), grey(1)[0], attack=cl.attacks.RandomSearch(), budget=1, defenses=guards)[0].prediction
     assert label == (int(ones > 15) if binomtest(ones, 30).pvalue <= 0.01 else -1)
 
 
@@ -129,7 +137,8 @@ def test_the_denoiser_is_part_of_the_certificate(cli, tmp_path, steps, search):
     cli("sample", path, "-n", 2, "--out", tmp_path / "out")
     written = torch.stack([cl.Images().read(file) for file in sorted((tmp_path / "out").iterdir())])
     assert torch.equal(written, certificate.sample(2))
-    assert not torch.equal(written, type(certificate)(**vars(certificate) | {"denoiser": None}).sample(2))
+    noisy = replace(certificate.sampler, steps=usual_steps(certificate.noise))
+    assert not torch.equal(written, replace(certificate, sampler=noisy).sample(2))
 
     (tmp_path / "d.safetensors").rename(tmp_path / "moved.safetensors")
     assert "neither" in cli("sample", path, "--out", tmp_path / "other", status=2)

@@ -2,11 +2,12 @@
 
 import re
 import shlex
+import sys
 from itertools import pairwise
 
 import pytest
 import torch
-from support import ROOT
+from support import ROOT, own_photos, rows
 
 from cert_lightning.folders.sweep import Sweep
 
@@ -17,16 +18,48 @@ def blocks(language):
     return [pytest.param(code, id=page.name) for page in pages for code in pattern.findall(page.read_text())]
 
 
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    """The module of the page on extending, and its overlay."""
+    code, overlay = (
+        next(each.values[0] for each in blocks(kind) if each.id == "extending.md") for kind in ("python", "yaml")
+    )
+    (tmp_path / "mine.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield overlay
+    sys.modules.pop("mine", None)
+
+
+def test_a_users_own_classes_run_from_yaml_resume_and_verify(cli, tmp_path, mine):
+    (tmp_path / "mine.yaml").write_text(mine)
+    command, run = [*own_photos(tmp_path, 2), "--config", tmp_path / "mine.yaml"], tmp_path / "run"
+    cli(*command)
+    first = rows(run)
+    assert [(row["status"], row["detected"]) for row in first] == [("success", "False")] * 2
+    (run / "records" / "1.png.safetensors").unlink()
+    assert "Reusing 1 of 2" in cli(*command)
+    assert [row["distance"] for row in rows(run)] == [row["distance"] for row in first]
+
+    verify = ["verify", run / "certificates" / "0.png.safetensors", "--config", run / "config.yaml", "-n", 200]
+    assert cli(*verify).startswith("confirmed")
+    assert "NOT the model" not in cli(*verify)
+    source = (tmp_path / "mine.py").read_text()
+    for old, new in [(".round() / self", ".ceil() / self"), ("center + self.step", "self.step + center + 0")]:
+        (tmp_path / "mine.py").write_text(source.replace(old, new))
+        del sys.modules["mine"]
+        assert "changed" in cli(*command, status=2)
+
+
 @pytest.mark.parametrize("code", blocks("python"))
 def test_a_python_example_runs_and_prints_its_result(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
-    exec(code, {})
+    exec(code, {"__name__": "__main__"})
     assert not re.search("error|refuted|None|^$", capsys.readouterr().out.strip())
 
 
 @pytest.mark.parametrize("overlay", blocks("yaml"))
-def test_an_overlay_parses(overlay, cli, tmp_path):
+def test_an_overlay_parses(overlay, cli, tmp_path, mine):
     (path := tmp_path / "overlay.yaml").write_text(overlay)
     cells = [cell.arguments for cell in Sweep([str(path)]).cells] if "grid:" in overlay else None
     for arguments in cells or [["--config", "configs/attack/cifar10.yaml", "--config", path]]:

@@ -166,7 +166,7 @@ def test_one_lucky_draw_is_no_success_against_a_random_model():
     assert all(record.adversarial is not None for record in records)
 
 
-@pytest.mark.parametrize(("norm", "epsilon"), [("l2", 0.6), ("linf", 0.07)])
+@pytest.mark.parametrize(("norm", "epsilon"), [("l2", 1.0), ("linf", 0.07)])
 def test_every_sample_of_a_certificate_lies_within_its_bound(norm, epsilon, tmp_path):
     (record,) = cl.evaluate(Halfspace(), *grey(1), attack=cl.attacks.Certifiable(norm=norm, epsilon=epsilon))
     record.certificate.save(tmp_path / "c")

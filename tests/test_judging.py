@@ -53,6 +53,8 @@ class Wiretap(detectors.Detector):
         tap = self
 
         class Answers(defenses.Defense):
+            independent_rows = True
+
             def answer(self, inputs, generator, ask):
                 refused, tap.pending = tap.pending, None
                 outputs = yield from ask(inputs)

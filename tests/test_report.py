@@ -144,7 +144,10 @@ def test_the_plotted_density_is_the_sampled_one(noise):
 )
 def test_the_papers_figure_is_shown_only_for_its_own_setting(tmp_path, settings, defenses, expected):
     settings = {f"model.{key}": value for key, value in ({"target": "mine", "goal": "untargeted"} | settings).items()}
-    manifest = {"settings": settings | {"data.class_path": "CIFAR10"}, "model": {"name": "mine", "defenses": defenses}}
+    manifest = {
+        "settings": {"seed_everything": 0} | settings | {"data.class_path": "CIFAR10"},
+        "model": {"name": "mine", "defenses": defenses},
+    }
     (tmp_path / "run.json").write_text(json.dumps({"format": 1, "ids": [], **manifest}))
     printed = printed_figures(Run(tmp_path, {}))
     assert [text[: len(expected or "")] for text in printed] == ([expected] if expected else [])

@@ -55,7 +55,7 @@ def test_it_goes_on_past_a_cell_that_fails_needs_a_file_or_is_in_use(cli, sweep,
     command = sweep(grid={"attack": attacks}, needs={"runs/none.ckpt": "fit --config mine.yaml"})
     assert "no cell has any results" in cli(*command, "--cells", 1, status=2)
     with filelock.FileLock(tmp_path / "out" / "cells" / "busy" / ".lock"):
-        printed = cli(*command, status=1)
+        printed = cli(*command, status=3)
     for expected in ("bugdet", "cert-lightning fit --config mine.yaml", "Another process", "2 of 4 cells failed"):
         assert expected in printed
     assert len(list(tmp_path.glob("out/cells/*/results.csv"))) == 1

@@ -35,11 +35,6 @@ def outcomes(model, inputs=IMAGES, *labels, **options):
     return [(record.status, record.prediction, record.queries, record.distance) for record in records]
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr("cert_lightning.targets.base.FIRST_PAUSE", 1e-4)
-
-
 class Sharing:
     """A plane whose offset is shared among rows. One row alone, afresh, is fooled at a rate that is known."""
 

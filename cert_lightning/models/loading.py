@@ -4,7 +4,6 @@ import hashlib
 import importlib
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -67,8 +66,6 @@ def resolve(
 
 def _imported(source: str) -> Callable[..., Any]:
     module, _, attributes = source.partition(":")
-    if "" not in sys.path:
-        sys.path.append("")  # the console script, unlike python -m, does not look in the current folder
     try:
         found: Any = reduce(getattr, attributes.split("."), importlib.import_module(module))
     except (ImportError, AttributeError) as error:

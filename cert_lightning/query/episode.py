@@ -29,7 +29,7 @@ from cert_lightning.query.settings import Settings
 from cert_lightning.targets import DeadTargetError
 from cert_lightning.targets.outputs import labels_of
 
-STREAK_SAMPLES, STREAK_LEVEL = 100, 1e-5  # of the test that a random model's draws do not last
+STREAK_SAMPLES, STREAK_LEVEL = 100, 1e-4  # of the test for lasting draws, on a model that has no fingerprint
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class Episode:
     def _keep_certificate(self, certificate: Certificate) -> Job[None]:
         """Measure it on fresh samples. Withdrawing one that they cast doubt on can only make false ones rarer."""
         record, generator, outputs = self.record, self.stream("referee"), []
-        count = max(self.stage.settings.referee_samples, STREAK_SAMPLES if self.stage.connection.random else 0)
+        count = max(self.stage.settings.referee_samples, 0 if self.stage.connection.fingerprint else STREAK_SAMPLES)
         for rows in chunks(count, certificate.center):
             outputs.append((yield from self.oracle.consult(certificate.sampler.draw(rows, generator))))
         met = certificate.goal.met(labels_of(torch.cat(outputs))).tolist() if outputs else []

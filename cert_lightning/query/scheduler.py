@@ -54,6 +54,7 @@ class Scheduler(Generic[Result]):
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.queue: deque[Part] = deque()
+        self.queued_rows = 0
         self.in_flight: dict[Future[Reply], list[Part]] = {}
 
     def run(self, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
@@ -80,11 +81,12 @@ class Scheduler(Generic[Result]):
             with torch.inference_mode(False), torch.no_grad():  # one job's grad mode never reaches another
                 request = next(job)
             self.queue.append(Part(job, request, 0, request.inputs))
+            self.queued_rows += len(request.inputs)
         except StopIteration as end:
             yield end.value
 
     def _can_fill_a_batch(self) -> bool:
-        return bool(self.queue) and sum(len(part.rows) for part in self.queue) >= self._capacity()
+        return bool(self.queue) and self.queued_rows >= self._capacity()
 
     def _capacity(self) -> int:
         oldest = self.queue[0]
@@ -92,18 +94,19 @@ class Scheduler(Generic[Result]):
 
     def _next_batch(self) -> list[Part]:
         """The oldest rows, all of one shape: nothing is ever padded."""
-        oldest, room, batch, rest = self.queue[0], self._capacity(), [], deque[Part]()
-        for part in self.queue:
+        oldest, room, batch, passed_over = self.queue[0], self._capacity(), [], []
+        while room and self.queue:
+            part = self.queue.popleft()
             may_share = not (oldest.failures or part.failures or part.request.alone)
-            if room and (part is oldest or (may_share and part.rows.shape[1:] == oldest.rows.shape[1:])):
-                if len(part.rows) > room:
-                    rest.append(part._replace(offset=part.offset + room, rows=part.rows[room:]))
-                    part = part._replace(rows=part.rows[:room])
-                batch.append(part)
-                room -= len(part.rows)
-            else:
-                rest.append(part)
-        self.queue = rest
+            if part is not oldest and not (may_share and part.rows.shape[1:] == oldest.rows.shape[1:]):
+                passed_over.append(part)
+                continue
+            if (size := len(part.rows)) > room:
+                passed_over.append(part._replace(offset=part.offset + room, rows=part.rows[room:]))
+                part, size = part._replace(rows=part.rows[:room]), room
+            batch.append(part)
+            room, self.queued_rows = room - size, self.queued_rows - size
+        self.queue.extendleft(reversed(passed_over))
         return batch
 
     def _send(self, parts: list[Part]) -> None:
@@ -139,6 +142,7 @@ class Scheduler(Generic[Result]):
             if part.failures > TRIES_ALONE or self.connection.first_input is None:
                 part.request.error = error
         self.queue = deque(part for part in (*parts, *self.queue) if part.request.error is None)
+        self.queued_rows = sum(len(part.rows) for part in self.queue)
 
 
 def _is_over(request: Request) -> bool:

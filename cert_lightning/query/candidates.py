@@ -23,13 +23,13 @@ class Candidates:
         self.ladder: list[Candidate] = []  # earlier nearest ones, farthest first, and at most one on each rung
         self.promising: list[Candidate] = []  # those with the most repeats, and then the latest
 
-    def add(self, queries: Tensor, distances: Tensor) -> Candidate:
-        """Returns the farthest of these queries, which is the likeliest to fool the model again."""
-        farthest = _candidate(queries, distances, int(distances.argmax()))
+    def add(self, queries: Tensor, distances: dict[int, float]) -> Candidate:
+        """Consider the rows that have a distance. Returns the farthest, which is the likeliest to fool it again."""
+        near, far = (pick(distances, key=distances.__getitem__) for pick in (min, max))
+        farthest = Candidate(queries[far].clone(), distances[far])
         self.promising = [farthest, *sorted(self.promising, key=lambda each: -each.repeats)[:PROMISING]]
-        row = int(distances.argmin())
-        if not self.ladder or distances[row] < self.ladder[-1].distance:
-            self._climb(farthest if distances[row] == farthest.distance else _candidate(queries, distances, row))
+        if not self.ladder or distances[near] < self.ladder[-1].distance:
+            self._climb(farthest if near == far else Candidate(queries[near].clone(), distances[near]))
         return farthest
 
     def nearest_first(self) -> list[Candidate]:
@@ -42,7 +42,3 @@ class Candidates:
             rung = bisect_left(RUNGS, each.distance, key=lambda excess: nearest.distance * (1 + excess))
             rungs.setdefault(rung, each)
         self.ladder = list(rungs.values())
-
-
-def _candidate(queries: Tensor, distances: Tensor, row: int) -> Candidate:
-    return Candidate(queries[row].clone(), float(distances[row]))

@@ -1,7 +1,5 @@
 """One rule for judging every attack: from its answered queries to an example, and how often that fools the model."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -59,16 +57,19 @@ class Referee:
 
     def observe(self, answers: Answers) -> Candidate | None:
         """Take note of answered queries. Returns one that met the goal within the bound, if any did."""
-        if not any(map(self.any_wrong.is_met, answers.labels.tolist())):
+        labels = answers.labels.tolist()  # lists are quicker than tensors of a few values
+        wrong = [row for row, label in enumerate(labels) if self.any_wrong.is_met(label)]
+        if not wrong:
             return None
-        distances = self.bound.distances(answers.received, self.clean)
-        self._extend_trace(distances.masked_fill(~self.goal.met(answers.labels), math.inf))
-        within = distances <= self.bound.limit
-        self._count_wrong(answers.labels[within])
+        distances, limit = self.bound.distances(answers.received, self.clean).tolist(), self.bound.limit
+        self._count_wrong(sum(distances[row] <= limit for row in wrong))
         added = {}
         for goal, candidates in self.candidates.items():
-            if (rows := goal.met(answers.labels) & within).any():
-                added[goal] = candidates.add(answers.received[rows], distances[rows])
+            met = {row: distances[row] for row in wrong if goal.is_met(labels[row])}
+            if met and goal == self.goal:
+                self._extend_trace(met, self.oracle.ledger.queries - len(labels))
+            if within := {row: distance for row, distance in met.items() if distance <= limit}:
+                added[goal] = candidates.add(answers.received, within)
         return added.get(self.goal)
 
     def confirm(self, success: Candidate) -> Job[bool]:
@@ -97,13 +98,13 @@ class Referee:
                 return _frequency(self.goal, labels) >= 0.5
         return False
 
-    def _extend_trace(self, distances: Tensor) -> None:
-        trace, (distance, row) = self.record.trace, distances.min(0)
-        if distance < (trace[-1][1] if trace else math.inf):
-            trace.append((self.oracle.ledger.queries - len(distances) + int(row) + 1, float(distance)))
+    def _extend_trace(self, distances: dict[int, float], earlier_queries: int) -> None:
+        trace, row = self.record.trace, min(distances, key=distances.__getitem__)
+        if not trace or distances[row] < trace[-1][1]:
+            trace.append((earlier_queries + row + 1, distances[row]))
 
-    def _count_wrong(self, labels: Tensor) -> None:
-        self.record.wrong_answers = (self.record.wrong_answers or 0) + int(self.any_wrong.met(labels).sum())
+    def _count_wrong(self, count: int) -> None:
+        self.record.wrong_answers = (self.record.wrong_answers or 0) + count
 
     def _recheck(self, success: Candidate) -> Job[bool]:
         """The attacker sends it again, as queries like any other, until a draw misses."""
@@ -111,7 +112,7 @@ class Referee:
             if count > self.oracle.ledger.remaining():
                 return False
             answers = yield from self.oracle.query(success.example.expand(count, *self.clean.shape))
-            self._count_wrong(answers.labels)
+            self._count_wrong(int(self.any_wrong.met(answers.labels).sum()))
             met = self.goal.met(answers.labels)
             success.repeats += int(met.sum())
             if not met.all():

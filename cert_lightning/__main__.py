@@ -22,7 +22,7 @@ COMMANDS = {
 USAGE = "usage: cert-lightning COMMAND [--help] ...\n\n" + "\n".join(
     f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items()
 )
-_format_warning = warnings.formatwarning
+_show_warning = warnings.showwarning
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -32,7 +32,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
     if "" not in sys.path:
         sys.path.append("")  # the console script, unlike python -m, does not look in the current folder
-    warnings.formatwarning = _in_one_line  # type: ignore[assignment]
+    warnings.showwarning = _show_in_one_line
     try:
         if command not in COMMANDS:
             raise UsageError(f"unknown command {command!r}: choose from {', '.join(COMMANDS)}")
@@ -47,8 +47,11 @@ def main(arguments: list[str] | None = None) -> int:
         return Exit.INCOMPLETE if isinstance(error, IncompleteError) else Exit.MISTAKE
 
 
-def _in_one_line(message: Warning | str, category: type[Warning], *place: Any) -> str:
-    return f"warning: {message}\n" if category is AuditWarning else _format_warning(message, category, *place)
+def _show_in_one_line(message: Warning | str, category: type[Warning], *place: Any, **others: Any) -> None:
+    if category is AuditWarning:
+        print(f"warning: {message}", file=sys.stderr)
+    else:
+        _show_warning(message, category, *place, **others)
 
 
 if __name__ == "__main__":

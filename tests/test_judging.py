@@ -12,6 +12,7 @@ from support import SHAPE, Coin, Halfspace, UniformBox, grey, own_photos
 
 import cert_lightning as cl
 from cert_lightning import attacks, defenses, detectors
+from cert_lightning.__main__ import main
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.certify.bound import Bound
 from cert_lightning.core.errors import AuditWarning
@@ -315,3 +316,8 @@ def test_verify_is_inconclusive_on_few_samples_or_behind_a_rejecting_detector(cl
     printed = cli(*command, "--config", overlay, "--target", "support:logged_brightness", "--seed", 0, status=3)
     assert "Detectors rejected 999 samples" in printed
     assert max(map(int, log.read_text().split())) == 3
+
+
+def test_the_command_says_at_the_start_that_p_can_hardly_be_proved(tmp_path, capsys):
+    main([*map(str, own_photos(tmp_path, 1)), "--model.attack.p=0.95"])
+    assert capsys.readouterr().err.startswith("warning: a budget of 200 can hardly prove p = 0.95")

@@ -38,8 +38,8 @@ def test_failures_are_never_zeros_and_wrong_inputs_are_counted_apart():
         "certified_rate": 4 / 5,
         "queries": 400,
         "rpqs": 40,
-        "center_distance": 3,
-        "sample_distance": 4,
+        "center_distance": 4.5,
+        "sample_distance": 5.5,
         "total_queries": 2007,
         "expected_false_certificates": 0.005,
     }
@@ -65,4 +65,4 @@ def test_a_metric_accumulates_over_updates():
     metric = cl.metrics.CenterDistance()
     for record in RECORDS:
         metric.update([record])
-    assert metric.compute()["median"] == 2
+    assert metric.compute()["median"] == 4

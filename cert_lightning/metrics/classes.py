@@ -93,19 +93,19 @@ class RPQs(RecordMetric):
 
 
 class SampleDistance(RecordMetric):
-    """Over the successes."""
+    """Of the examples that meet the goal, with or without a certificate."""
 
     definition = DEFINITIONS["sample_distance"]
 
 
 class CenterDistance(RecordMetric):
-    """Over the successes."""
+    """Over the certified inputs."""
 
     definition = DEFINITIONS["center_distance"]
 
 
 class SignalToNoise(RecordMetric):
-    """In decibels, over the successes."""
+    """In decibels, of the examples that meet the goal."""
 
     definition = DEFINITIONS["snr"]
 

@@ -71,8 +71,14 @@ def of_attacked(value: Callable[[Record], float | None]) -> Callable[[Record], f
     return lambda record: value(record) if record.attacked else None
 
 
-def of_successes(value: Callable[[Record], float | None]) -> Callable[[Record], float | None]:
-    return lambda record: value(record) if record.status == "success" else None
+def of_examples(value: Callable[[Record], float | None]) -> Callable[[Record], float | None]:
+    """Those that meet the goal, with or without a certificate."""
+
+    def of_record(record: Record) -> float | None:
+        meets_the_goal = record.fooled and record.target in (None, record.adversarial_label)
+        return value(record) if record.status == "success" or meets_the_goal else None
+
+    return of_record
 
 
 def _accuracy_under_unchecked_sample(record: Record) -> float | None:
@@ -129,10 +135,10 @@ DEFINITIONS = {
     "certified_rate": Definition(share, of_attacked(lambda record: record.alpha and record.lower_bound is not None)),
     "queries": Definition(size, of_attacked(lambda record: record.queries)),
     "rpqs": Definition(size, of_attacked(lambda record: record.rpqs)),
-    "sample_distance": Definition(size, of_successes(lambda record: record.distance)),
-    "l2_distance": Definition(size, of_successes(lambda record: record.l2_distance)),
-    "center_distance": Definition(size, of_successes(lambda record: record.center_distance)),
-    "snr": Definition(spread, of_successes(lambda record: record.snr)),
+    "sample_distance": Definition(size, of_examples(lambda record: record.distance)),
+    "l2_distance": Definition(size, of_examples(lambda record: record.l2_distance)),
+    "center_distance": Definition(size, of_examples(lambda record: record.center_distance)),
+    "snr": Definition(spread, of_examples(lambda record: record.snr)),
     "certified_radius": Definition(size, of_attacked(lambda record: record.certified_radius)),
 }
 QUIET_RATE = Definition(share, of_attacked(_quiet_success))

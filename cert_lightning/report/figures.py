@@ -30,7 +30,7 @@ def success_by_queries(runs: dict[str, Run]) -> Chart:
 
 
 def distances(runs: dict[str, Run]) -> Chart:
-    chart = Chart("Distances", "Of the successful examples, noise included, and of the certified centres.")
+    chart = Chart("Distances", "Of the examples, noise included, and of the certified centres.")
     rows = {}
     for name, run in runs.items():
         label = name if len(runs) > 1 else "Example"

@@ -42,6 +42,8 @@ def _one(name: str, run: Run) -> str:
     if summary["l2_distance"] is not None:
         loudness = "" if summary["snr"] is None else f", with a signal-to-noise ratio of {summary['snr']:.0f} dB"
         sentences.append(f"Its examples lie at a mean l2 distance of {number(summary['l2_distance'])}{loudness}.")
+    if blocked := sum(record.status == "blocked" and not record.fooled for record in run.records):
+        sentences.append(f"On {blocked} a detector rejected its queries, and it did not adapt to that.")
     if run.certifies:
         sentences.append(
             f"For {len(run.successes)} of {total} it proved that at least {100 * run.settings['model.attack.p']:g}% "

@@ -43,8 +43,8 @@ def render(template: str, path: Path, **context: Any) -> None:
 
 def _group_charts(runs: dict[str, Run]) -> list[Chart]:
     started = {name: run for name, run in runs.items() if run.attacked}
-    successful = {name: run for name, run in runs.items() if run.successes}
-    certified = {name: run for name, run in successful.items() if run.certifies}
+    successful = {name: run for name, run in runs.items() if run.summary["l2_distance"] is not None}
+    certified = {name: run for name, run in successful.items() if run.certifies and run.successes}
     kinds = {
         figures.success_by_queries: started,
         figures.distances: successful,

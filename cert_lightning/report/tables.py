@@ -61,7 +61,7 @@ def summary_table(summary: dict[str, Any]) -> Table:
     rows: Table = [("Metric", "Mean", "95% interval", "Median", "Inputs")]
     for name, (title, show) in METRICS.items():
         if (detail := summary["details"][name])["count"]:
-            median = number(detail.get("median"))
+            median = show(detail.get("median"))
             title = title.format(bound=bound_in_words(summary))
             rows.append((title, show(detail["value"]), interval(detail, show), median, str(detail["count"])))
     return rows

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from cert_lightning.domains.audio import Audio
     from cert_lightning.domains.image import Images
     from cert_lightning.folders.records import read_records
-    from cert_lightning.models import Architecture, Enlarged, load
+    from cert_lightning.models import Architecture, Enlarged
     from cert_lightning.models.diffusion import DiffusionDenoiser
     from cert_lightning.query.certificate import Certificate
     from cert_lightning.query.record import Record
     from cert_lightning.runs.calibration import calibrate
-    from cert_lightning.targets import Verifier
+    from cert_lightning.targets import Verifier, load
 
 __all__ = [
     "Architecture",
@@ -62,7 +62,7 @@ _HOMES = {
     "Verifier": "targets",
     "calibrate": "runs.calibration",
     "evaluate": "api.evaluation",
-    "load": "models",
+    "load": "targets",
     "read_records": "folders.records",
     "verify": "api.verification",
 }

@@ -62,6 +62,6 @@ def cli(capsys):
         returned = main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
         assert returned == status, printed.err
-        return printed.err if status == 2 else printed.out
+        return printed.err if status == 2 or "error: " in printed.err else printed.out
 
     return run

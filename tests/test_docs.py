@@ -4,11 +4,17 @@ import re
 import shlex
 import sys
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
-from support import ROOT, own_photos, rows
+from service import Service
+from support import ROOT, brightness, make_photos, own_photos, rows
+from test_loading import Lit, save_onnx, save_transformers
+from torchvision.models import WeightsEnum, squeezenet1_1
+from transformers import ViTImageProcessor
 
+import cert_lightning as cl
 from cert_lightning.folders.sweep import Sweep
 
 
@@ -50,6 +56,35 @@ def test_a_users_own_classes_run_from_yaml_resume_and_verify(cli, tmp_path, mine
         assert "changed" in cli(*command, status=2)
 
 
+@pytest.mark.parametrize("overlay", [each for each in blocks("yaml") if each.id in ("models.md", "http.md")])
+def test_each_kind_of_target_goes_to_a_report(cli, tmp_path, monkeypatch, hub_stand_ins, overlay):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MY_TOKEN", "made-up-token")
+    monkeypatch.setitem(sys.modules, "mypackage", SimpleNamespace(Classifier=Lit, predict=brightness))
+    monkeypatch.setattr(WeightsEnum, "get_state_dict", lambda *_, **__: squeezenet1_1().state_dict())
+    make_photos(tmp_path / "photos", ["a.png"])
+    save_onnx(tmp_path / "model.onnx", "n", "nhwc", "FLOAT")
+    save_transformers(tmp_path / "microsoft" / "resnet-50", ViTImageProcessor(size={"height": 16, "width": 16}))
+    torch.save({"state_dict": Lit(10).state_dict()}, "last.ckpt")
+    torch.save(cl.load("cifar10-resnet20").body.state_dict(), "weights.pt")
+    torch.export.save(torch.export.export(Lit(10).model, (torch.rand(2, 3, 8, 8),)), "model.pt2")
+
+    def answer(body):
+        if b'"inputs"' in body:
+            return {"outputs": [{"name": "logits", "shape": [1, 2], "datatype": "FP32", "data": [2.5, -1]}]}
+        return {"result": [{"label": "cat", "score": 0.9}]} if b"form-data" in body else "cat"
+
+    assert len(overlay.splitlines()) + len(commands(ROOT / "docs" / "models.md")) <= 10
+    with Service(answer) as service:
+        text = (
+            re.sub(r"http://localhost:8000", service.url, overlay).replace("224", "8").replace("batch: 32", "batch: 1")
+        )
+        (tmp_path / "target.yaml").write_text(text)
+        cli(*commands(ROOT / "docs" / "models.md")[0], "--model.budget=10", "--model.referee_samples=2")
+    assert rows(tmp_path / "runs" / "mine")[0]["queries"] != "0"
+    assert (tmp_path / "runs" / "mine" / "report.html").exists()
+
+
 @pytest.mark.parametrize("code", blocks("python"))
 def test_a_python_example_runs_and_prints_its_result(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -82,7 +117,9 @@ def test_the_readmes_commands_run(cli, real_data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", sorted(path.name for path in (ROOT / "docs").glob("*.md")))
-def test_a_pages_commands_parse_and_its_links_lead_somewhere(cli, page):
+def test_a_pages_commands_parse_and_its_links_lead_somewhere(cli, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "target.yaml").write_text("model: {target: model.onnx}")
     for arguments in commands(ROOT / "docs" / page):
         if arguments[0] == "sweep":
             assert Sweep([value for flag, value in pairwise(arguments) if flag == "--config"]).cells

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning.attacks import Certifiable
-from cert_lightning.core.errors import UsageError, require
+from cert_lightning.core.errors import IncompleteError, UsageError, require
 from cert_lightning.domains.base import Domain
 from cert_lightning.domains.inputs import Inputs
 from cert_lightning.folders.records import read_records
@@ -51,7 +51,9 @@ def evaluate(
     referee_samples: int = 100,
     rounded: bool = False,
     batch_size: int | None = None,
+    top_k: int | None = None,
     run_dir: str | Path | None = None,
+    max_queries: int | None = None,
 ) -> list[Record]:
     """Attack each input, and return the records in input order.
 
@@ -74,6 +76,8 @@ def evaluate(
         referee_samples: Fresh samples of each certificate that are measured outside the budget.
         rounded: The model accepts only 8-bit pixels or 16-bit audio, so every query is rounded.
         batch_size: By default the fastest is found.
+        top_k: The model counts as right while the true label is among so many of its best.
+        max_queries: Stop before the whole run, over all resumes, sends more rows than this.
         run_dir: A folder for the records, the certificates and the report. The same call resumes it.
     """
     settings = Settings(
@@ -85,6 +89,8 @@ def evaluate(
         referee_samples=referee_samples,
         rounded=rounded,
         batch_size=batch_size,
+        top_k=top_k,
+        max_queries=max_queries,
     )
     target = as_target(model, inputs)
     given = Inputs(inputs, domain or target.domain)
@@ -121,7 +127,13 @@ def evaluate(
         benign=Benign.of(ordinary) if detectors else Benign(),
         class_names=target.classes,
     )
-    records = {record.id: record for record in (_in_folder(audit, run_dir) if run_dir else audit.run())}
+    records: dict[str, Record] = {}
+    try:
+        for record in _in_folder(audit, run_dir) if run_dir else audit.run():
+            records[record.id] = record
+    except IncompleteError as error:
+        error.records = list(read_records(run_dir) if run_dir else records.values())
+        raise
     return [records[name] for name in names]
 
 

@@ -83,6 +83,8 @@ def verify(
     with connected(target, certificate.clean, domain, batch_size) as connection:
         for part in filter(None, (*defenses, *rejecting, certificate.denoiser and certificate.denoiser.auxiliary)):
             part.to(target.device)
+        has_ranks = certificate.goal.top_k == 1 or connection.output != "labels"
+        require(has_ranks, "this certificate is about a top k, and the model returns only labels")
         deployed = deploy(rejecting, connection, benign)
         oracle = Oracle(connection, Ledger(budget=0), certificate.domain, streams, defenses, deployed)
         try:
@@ -119,7 +121,7 @@ def _attached(certificate: Certificate, target: Target) -> dict[str, Tensor]:
 def _tally(
     oracle: Oracle, certificate: Certificate, attached: dict[str, Tensor], samples: int, generator: Generator
 ) -> Job[_Tally]:
-    tally, clean = _Tally(), certificate.clean
+    tally, clean, oracle.goal = _Tally(), certificate.clean, certificate.goal
     yield from oracle.open(clean, attached)
     for rows in chunks(samples, clean):
         drawn = certificate.sampler.draw(rows, generator)

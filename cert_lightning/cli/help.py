@@ -8,7 +8,7 @@ _RUN = {
     "--data.limit N": "Use a seeded sample of this many inputs.",
     "--print_config": "Show every setting, and do nothing.",
 }
-_TARGET = "A shipped name, a weights file, a hub name or package.module:name."
+_TARGET = "A shipped name, a weights or ONNX file, a hub name, package.module:name, or a class such as HTTP."
 _DENOISER = {"--denoiser FILE": "The weights of the certificate's denoiser, if they have moved."}
 BRIEF = {
     "attack": _RUN
@@ -18,6 +18,7 @@ BRIEF = {
         "--model.attack.p P": "The success probability to prove. By default 0.1.",
         "--model.attack.epsilon R": "The radius, such as 8/255, in --model.attack.norm: l2 or linf.",
         "--model.budget N": "The most queries for one input. By default 1000.",
+        "--model.max_queries N": "The most for the whole run.",
         "--model.defenses LIST": "For example [RandPre].",
         "--model.detectors LIST": "For example [Blacklight, NearestNeighbor].",
         "--trainer.devices N": "Share the inputs among this many processes.",

@@ -1,6 +1,9 @@
 """The errors that a user can fix, and the commands' exit statuses."""
 
+import importlib
+from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 
 class Exit(IntEnum):
@@ -21,6 +24,8 @@ class FolderInUseError(UsageError):
 class IncompleteError(UsageError):
     """The run had to stop. What it finished is kept."""
 
+    records: Sequence[Any] = ()  # those that `cl.evaluate` had finished
+
 
 class UnfitModelError(UsageError):
     """The model cannot be audited as it is, whatever the input."""
@@ -33,6 +38,15 @@ class AuditWarning(UserWarning):
 def require(condition: object, message: str, kind: type[UsageError] = UsageError) -> None:
     if not condition:
         raise kind(message)
+
+
+def optional_import(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UsageError(
+            f"this needs {module}: pip install {module}, or install cert_lightning's {extra} extra"
+        ) from None
 
 
 def first_line(error: BaseException) -> str:

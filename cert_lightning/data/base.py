@@ -82,6 +82,9 @@ class Data(pl.LightningDataModule, ABC):
     def class_count(self) -> int:
         return 1 + max(example.label or 0 for example in self.test_examples)
 
+    def name_classes(self, names: Sequence[str]) -> None:
+        """The model's own class names, for data that labels its inputs by name."""
+
     def class_names(self) -> list[str] | None:
         return None
 

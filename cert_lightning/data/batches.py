@@ -26,7 +26,7 @@ class Photos(Dataset[Batch]):
         pictures = [self.examples[index].source for index in indices]
         if not self.augment:
             return torch.stack([self.domain.read(picture) for picture in pictures]), self.labels[indices]
-        crop = RandomResizedCrop(self.domain.size)
+        crop = RandomResizedCrop(self.domain.sides)
         pixels = torch.stack([to_pixels(crop(open_image(picture))) for picture in pictures])
         return random_flip(pixels) / 255, self.labels[indices]
 

@@ -1,5 +1,6 @@
 """A user's own images or clips. An input's id is its path inside the folder."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Folder(Data):
     ) -> None:
         super().__init__(**kwargs)
         self.labels, self.classes, self.unlabelled = labels, classes, unlabelled
+        self.model_classes: list[str] = []
 
     def examples(self, train: bool) -> list[Example]:
         require(not train, f"an {type(self).__name__} has no training split")
@@ -39,6 +41,9 @@ class Folder(Data):
             return [Example(path, self.root / path, None) for path in self._paths()]
         indices = self._indices(set(names.values()))
         return [Example(path, self.root / path, indices[name]) for path, name in names.items()]
+
+    def name_classes(self, names: Sequence[str]) -> None:
+        self.model_classes = list(names)
 
     def class_names(self) -> list[str] | None:
         return self.classes
@@ -63,6 +68,8 @@ class Folder(Data):
         """Names are never numbered by guess: one absent class would shift every label after it."""
         if self.classes is not None:
             indices = {name: index for index, name in enumerate(self.classes)}
+        elif all(self.model_classes.count(name) == 1 for name in names):
+            indices = {name: self.model_classes.index(name) for name in names}
         elif all(name.isdecimal() for name in names):
             indices = {name: int(name) for name in names}
         else:

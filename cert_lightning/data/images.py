@@ -1,5 +1,6 @@
 """What all image data modules share: the model's resolution, and the validation split."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -17,23 +18,31 @@ class ImageData(Data):
 
     Args:
         root: The folder that holds the data. By default $CERT_LIGHTNING_DATA, or else ./data.
-        size: Side to which images are brought for a model that does not state one.
+        size: The side, or the height and width, to which images are brought for a model that does not state one.
+        channels: 1 reads greyscale, for a model that does not state that.
     """
 
     dataset: ClassVar[type[Photos]] = Photos
     domain: Images
 
-    def __init__(self, root: str | None = None, *, size: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        root: str | None = None,
+        *,
+        size: int | tuple[int, int] | None = None,
+        channels: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(root, **kwargs)
-        require(size is None or size > 0, f"data.size must be at least 1, not {size}")
-        self.domain = Images(size)
+        self.domain = Images(size, channels=channels)
 
     def serve(self, domain: Domain) -> None:
         super().serve(domain)
         assert isinstance(domain, Images)
-        size = self.domain.size
-        require(size in (None, domain.size), f"data.size is {size}, but the model takes {domain.size}")
-        self.domain = domain
+        own = self.domain
+        fits = None in (own.sides, domain.sides) or own.sides == domain.sides
+        require(fits, f"data.size is {own.size}, but the model takes {domain.size}")
+        self.domain = replace(domain, size=domain.size or own.size, channels=domain.channels or own.channels)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return self._images(self._training_split[0], train=True)

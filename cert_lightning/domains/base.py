@@ -19,6 +19,7 @@ class Domain(ABC):
     name: ClassVar[str]
     suffix: ClassVar[str]  # of the files that it writes
     readable: ClassVar[tuple[str, ...]]  # the suffixes of those that it reads
+    advice: ClassVar[str] = ""  # for when a model fails on its first input
     low: ClassVar[float]
     high: ClassVar[float] = 1.0
     step: ClassVar[float]  # between neighbouring values that a file can hold

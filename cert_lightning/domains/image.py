@@ -3,7 +3,7 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from cert_lightning.domains.base import Domain
 from cert_lightning.domains.media import png
 
 MAX_FILE_PIXELS = 80_000_000
-MAX_INPUT_PIXELS = 2048 * 2048
+MAX_INPUT_PIXELS = 4096 * 4096
 
 Picture = Path | bytes | Image.Image
 
@@ -25,29 +25,44 @@ class Images(Domain):
     """The image space, and how a file is brought to a network's resolution.
 
     Args:
-        size: Side of the square that the network takes. None leaves every image at its own size.
+        size: The side of the square that the network takes, or its height and width. None resizes nothing.
         crop: Share of the resized image's shorter side that the centre crop keeps.
         interpolation: A Pillow filter's name.
         channels: 3 for colour, 1 for greyscale. None reads colour and accepts both.
+        crop_mode: As in timm: squash ignores the aspect ratio, and border pads with the colour `fill`.
+        fill: For each channel, in [0, 1].
     """
 
     name = "image"
     suffix = ".png"
     readable = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+    advice = "Check data.size, and for a greyscale model set data.channels=1"
     low = 0.0
     step = 1 / 255
 
-    size: int | None = None
+    size: int | tuple[int, int] | None = None
     crop: float = 1.0
     interpolation: str = "bilinear"
     channels: int | None = None
+    crop_mode: Literal["center", "squash", "border"] = "center"
+    fill: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        is_valid = self.sides is None or (len(self.sides) == 2 and min(self.sides) > 0)
+        require(is_valid, f"an image's size must be a side, or a height and a width, of at least 1, not {self.size}")
+        require(self.channels in (None, 1, 3), f"an image has 1 or 3 channels, not {self.channels}")
+
+    @property
+    def sides(self) -> tuple[int, ...] | None:
+        """The height and the width."""
+        return None if self.size is None else (self.size,) * 2 if isinstance(self.size, int) else tuple(self.size)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         require(
             len(shape) == 3 and shape[0] in (1, 3),
             f"an image must have shape (1 or 3 channels, height, width), not {shape}",
         )
-        expected = (self.channels or shape[0], self.size or shape[1], self.size or shape[2])
+        expected = (self.channels or shape[0], *(self.sides or shape[1:]))
         require(shape == expected, f"the model takes images of shape {expected}, not {shape}")
         require(
             shape[1] * shape[2] <= MAX_INPUT_PIXELS,
@@ -72,17 +87,20 @@ class Images(Domain):
     def open(self, picture: Picture) -> Image.Image:
         """A file as the network takes it. One that already has the network's size is left untouched."""
         image = open_image(picture, "L" if self.channels == 1 else "RGB")
-        if self.size and image.size != (self.size, self.size):
-            return self._resize_and_crop(image, self.size)
-        return image
+        return image if self.sides in (None, image.size[::-1]) else self.resize(image)
 
-    def _resize_and_crop(self, image: Image.Image, size: int) -> Image.Image:
-        shorter, resized = min(image.size), int(size / self.crop)
-        width, height = (resized * side // shorter for side in image.size)
-        require(width * height <= MAX_FILE_PIXELS, f"an image of {image.size} is too thin to resize")
-        left, top = round((width - size) / 2), round((height - size) / 2)
-        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        return image.crop((left, top, left + size, top + size))
+    def resize(self, image: Image.Image) -> Image.Image:
+        from timm.data.transforms_factory import transforms_imagenet_eval
+
+        assert self.sides
+        enlarged = max(image.size) / min(image.size) * (max(self.sides) / self.crop) ** 2
+        require(enlarged <= MAX_FILE_PIXELS, f"an image of {image.size} is too thin to resize")
+        fill = self.fill[: len(image.getbands())]
+        steps = transforms_imagenet_eval(
+            self.sides, self.crop, self.crop_mode, interpolation=self.interpolation, mean=fill, normalize=False
+        )
+        pixels = steps(image).permute(1, 2, 0).squeeze(2)
+        return Image.fromarray(pixels.numpy())
 
 
 def require_image(example: Tensor, user: object) -> None:

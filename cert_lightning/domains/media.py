@@ -1,4 +1,4 @@
-"""Lossless files and previews from arrays. It needs no torch, so that `report` starts quickly."""
+"""Files and previews from arrays. It needs no torch, so that `report` starts quickly."""
 
 import io
 from typing import Any
@@ -16,9 +16,17 @@ DECIBELS = (-110, -30)  # the same for every spectrogram, so that they can be co
 
 def png(image: NDArray[np.float32]) -> bytes:
     """An 8-bit file of an image of shape (channels, height, width) in [0, 1]."""
+    return _saved(image, "PNG", compress_level=1)
+
+
+def jpeg(image: NDArray[np.float32], quality: int = 95) -> bytes:
+    return _saved(image, "JPEG", quality=quality)
+
+
+def _saved(image: NDArray[np.float32], kind: str, **options: Any) -> bytes:
     pixels = (image * 255).round().clip(0, 255).astype(np.uint8)
     file = io.BytesIO()
-    Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(file, "PNG", compress_level=1)
+    Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)).save(file, kind, **options)
     return file.getvalue()
 
 

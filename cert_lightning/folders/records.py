@@ -27,11 +27,16 @@ class RecordStore:
         record = read_record(self.folder, input_id)
         return record.fooled or record.status not in ("error", "undecided")
 
+    def rows(self) -> int:
+        """All that the stored records account for."""
+        return sum(record.queries + record.overhead + record.retries for record in outlines(self.folder))
+
     def write(self, record: Record) -> None:
         """The record goes last: an input is finished only when all its files are whole."""
         if path_of(self.folder, "records", record.id).exists():  # the earlier try's rows stay counted
             earlier = read_record(self.folder, record.id)
             record.overhead += earlier.queries + earlier.overhead
+            record.retries += earlier.retries
         certificate = path_of(self.folder, "certificates", record.id)
         certificate.unlink(missing_ok=True)  # an interrupted try may have left one
         if record.certificate:

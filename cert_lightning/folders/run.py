@@ -19,7 +19,16 @@ from cert_lightning.folders.migration import upgraded_settings, without_later_de
 
 FORMAT = 2
 # These change how fast a run goes, and not what it computes.
-FREE_TO_CHANGE = ("trainer", "run_dir", "ckpt_path", "data.workers", "model.batch_size", "model.device")
+FREE_TO_CHANGE = (
+    "trainer",
+    "run_dir",
+    "ckpt_path",
+    "data.workers",
+    "model.batch_size",
+    "model.device",
+    "model.max_queries",
+    *(f"model.target.{name}" for name in ("concurrency", "rate", "timeout", "token_env")),
+)
 
 
 class RunFolder:

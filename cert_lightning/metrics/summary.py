@@ -29,6 +29,7 @@ def summarise(records: Sequence[Record]) -> dict[str, Any]:
         "false_positive_rate": _compute(definitions.FALSE_POSITIVE_RATE, records)["value"],
         "total_queries": sum(record.queries for record in records),
         "total_overhead": sum(record.overhead for record in records),
+        "total_retries": sum(record.retries for record in records),
         "expected_false_certificates": math.fsum(record.alpha or 0 for record in records),
         "surrogate": next((record.surrogate for record in records), None),
         "warnings": _warnings(records, details["clean_accuracy"]["high"]),

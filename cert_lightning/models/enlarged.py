@@ -19,7 +19,10 @@ class Enlarged(Wrapper):
         domain = getattr(model, "domain", None)
         if not isinstance(domain, Images) or domain.size is None:
             raise UsageError("only a model that states its image size can be given smaller images")
-        require(0 < size <= domain.size, f"the size to enlarge from must lie between 1 and {domain.size}, not {size}")
+        require(
+            0 < size <= min(domain.sides or [0]),
+            f"the size to enlarge from must lie between 1 and {domain.size}, not {size}",
+        )
         self.full_size, self.domain = domain.size, replace(domain, size=size)
 
     def settings(self) -> dict[str, Any]:

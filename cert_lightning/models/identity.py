@@ -17,7 +17,7 @@ from cert_lightning.core.configured import Configured
 from cert_lightning.core.streams import digest
 
 Model = Callable[[Tensor], Any]
-LIBRARIES = ("cert_lightning", "diffusers", "speechbrain", "timm", "torch", "torchaudio", "torchvision")
+LIBRARIES = ("cert_lightning", "diffusers", "speechbrain", "timm", "torch", "torchaudio", "torchvision", "transformers")
 PLUMBING = ("abc", "builtins", "lightning", "lightning_fabric", "pytorch_lightning", "typing")
 
 

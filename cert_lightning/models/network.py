@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +31,8 @@ class Architecture:
         std: Divides each channel after that.
         crop: Share of a resized photo's shorter side that the centre crop keeps.
         interpolation: The filter that resizes photos.
+        width: For an input that is not square. `size` is then its height.
+        crop_mode: As in timm. By default center.
     """
 
     name: str
@@ -40,6 +42,8 @@ class Architecture:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     crop: float = 1.0
     interpolation: str = "bilinear"
+    width: int | None = None
+    crop_mode: Literal["center", "squash", "border"] | None = None
 
 
 class Network(nn.Module):
@@ -52,8 +56,11 @@ class Network(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.body = _build(architecture) if body is None else body
-        images = Images(architecture.size, architecture.crop, architecture.interpolation, channels=3)
+        size = (architecture.size, architecture.width) if architecture.width else architecture.size
+        mode, fill = architecture.crop_mode or "center", architecture.mean
+        images = Images(size, architecture.crop, architecture.interpolation, 3, mode, fill)
         self.domain: Domain = getattr(self.body, "domain", images)
+        self.class_names: list[str] | None = None
         self.recipe: dict[str, Any] = {}  # the settings of the run that trained it
         self.calibration: Calibration | None = None  # of a speaker encoder
         self.register_buffer("mean", torch.tensor(architecture.mean).view(-1, 1, 1), persistent=False)

@@ -1,6 +1,7 @@
 """Weights files: ours, which describe their network, and plain ones from elsewhere. Reading runs no code."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.core.files import check_format, write_atomically
@@ -16,9 +17,11 @@ from cert_lightning.models.calibration import Calibration
 from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.speakers import architecture_name
 
-FORMAT = 1
+FORMAT = 2
 HEADER_KEY = "cert_lightning"
 CHECKPOINT_PREFIX = "network.body."
+STATE_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "weights")
+WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")  # of DDP, and of torch.compile
 
 
 def header(network: Network, recipe: dict[str, Any]) -> str:
@@ -46,9 +49,26 @@ def load_network(path: Path, architecture: Architecture | None = None) -> Networ
         network = Network(architecture)
     else:
         raise UsageError(f"{path} holds only weights: name its architecture too, such as resnet20")
-    _check_fit(network.body.state_dict(), state, f"{path} does not fit {network.architecture.name}")
-    network.body.load_state_dict(state, strict=False)
+    _fit(network.body, state, f"{path} does not fit {network.architecture.name}")
     return network
+
+
+def load_into(network: nn.Module, path: Path) -> None:
+    require(path.is_file(), f"{path} is not a file")
+    _fit(network, _read(path)[0], f"{path} does not fit {type(network).__name__}")
+
+
+def _fit(network: nn.Module, state: dict[str, Tensor], message: str) -> None:
+    """The weights may stand under one prefix, as those of a LightningModule's network do."""
+    expected = network.state_dict()
+    if (first := next(iter(expected), None)) and first not in state:
+        prefixes = {key.removesuffix(first) for key in state if key.endswith(f".{first}")}
+        whole = [each for each in prefixes if all(each + key in state for key in dict(network.named_parameters()))]
+        require(len(whole) < 2, f"{message}: it holds several such networks, under {' and '.join(sorted(whole))}")
+        for prefix in whole:
+            state = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    _check_fit(expected, state, message)
+    network.load_state_dict(state, strict=False)
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], str | None]:
@@ -59,13 +79,24 @@ def _read(path: Path) -> tuple[dict[str, Tensor], str | None]:
                 content = (file.metadata() or {}) | {"state_dict": safetensors.torch.load_file(path)}
         else:
             content = torch.load(path, map_location="cpu", weights_only=True)
-        state = content.get("state_dict", content)
-        ours = {key: value for key, value in state.items() if key.startswith(CHECKPOINT_PREFIX)}
+        state = next((content[key] for key in STATE_KEYS if isinstance(content.get(key), dict)), content)
+        ours = {key.removeprefix(CHECKPOINT_PREFIX): state[key] for key in state if key.startswith(CHECKPOINT_PREFIX)}
     except Exception as error:  # each kind of damage raises its own type
-        cause = "it holds more than tensors" if "Unsupported global" in str(error) else first_line(error)
-        raise UsageError(f"{path} is not a weights file that can be read safely: {cause}") from error
-    prefix = CHECKPOINT_PREFIX if ours else "module."
-    return {key.removeprefix(prefix): value for key, value in (ours or state).items()}, content.get(HEADER_KEY)
+        raise UsageError(f"{path} is not a weights file that can be read safely: {_cause(path, error)}") from None
+    return {WRAPPERS.sub("", key): value for key, value in (ours or state).items()}, content.get(HEADER_KEY)
+
+
+def _cause(path: Path, error: Exception) -> str:
+    """In our own words where torch's would advise turning off safe loading."""
+    with path.open("rb") as file:
+        start = file.read(100).lstrip().lower()
+    causes = {
+        "it is a web page, so its download went wrong": start.startswith(b"<"),
+        "it is a Git LFS pointer: run git lfs pull": start.startswith(b"version https://git-lfs"),
+        "it holds more than tensors: save the state dict alone": "Unsupported global" in str(error),
+        "it is not a saved state dict": "weights_only" in str(error),
+    }
+    return next((cause for cause, holds in causes.items() if holds), first_line(error))
 
 
 def _described_network(description: str, path: Path) -> Network:

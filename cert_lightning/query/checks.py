@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cert_lightning.certify.goal import NO_ANSWER
-from cert_lightning.core.errors import UnfitModelError, UsageError, first_line, require
+from cert_lightning.core.errors import IncompleteError, UnfitModelError, UsageError, first_line, require
 from cert_lightning.core.streams import numpy_stream, stream
 from cert_lightning.domains.base import Domain
 from cert_lightning.models.inference import refusing_training_mode
 from cert_lightning.query.connection import Connection, Fingerprint
 from cert_lightning.query.scheduler import ask
-from cert_lightning.targets import DeadTargetError, Target
+from cert_lightning.targets import Target
 from cert_lightning.targets.outputs import SUM_SLACK, kind_of, labels_of, same_outputs
 
 # Differences between scores, as shares of the largest.
@@ -24,6 +24,7 @@ QUANTISATION = 3e-2  # from ranges that are taken over the batch. Beyond this th
 BISECTIONS, PRECISION = 20, 1 / 500  # for a boundary, as a share of its distance
 CLEARANCE = 16  # times that precision, for points that the batch should never move across the boundary
 BLOCKS, BLOCK_DRAWS = 10, 3  # of the test for memory
+MOST_CHECK_ROWS = 130
 MEMORY_LEVEL, PERMUTATIONS = 1e-4, 50_000
 
 
@@ -46,7 +47,7 @@ def check(connection: Connection, example: Tensor, domain: Domain, rounded: bool
 class _Checks:
     def __init__(self, connection: Connection, example: Tensor, domain: Domain, rounded: bool) -> None:
         self.connection, self.target, self.domain = connection, connection.target, domain
-        self.admit = domain.quantize if rounded else domain.clip
+        self.admit = domain.quantize if rounded or self.target.rounded else domain.clip
         self.example, self.generator = self.admit(example), stream("first checks")
         mostly_high = (torch.rand(example.shape, generator=self.generator) < 0.9) * (domain.high - domain.low)
         self.faint, self.loud = self.admit(torch.stack([example / 10, domain.low + mostly_high]))
@@ -90,16 +91,17 @@ class _Checks:
         for _ in self.target.variants():
             try:
                 return self._ask(self.example[None])
-            except (DeadTargetError, UnfitModelError):
+            except (IncompleteError, UnfitModelError):
                 raise
             except UsageError as fault:
                 faults.append(fault)
-        raise faults[0]
+        fails = isinstance(faults[0].__cause__, RuntimeError) and self.domain.advice
+        raise UsageError(f"{faults[0]}. {self.domain.advice}") if fails else faults[0]
 
     def _try_faster_copy(self, expected: Tensor) -> None:
         if self.target.use_faster_copy(True):
-            reply = self.target.submit(self.example[None]).result()
-            self.connection.rows += reply.calls
+            reply = self.connection.submit(self.example[None]).result()
+            self.connection.note(reply, self.example[None], 1)
             if not (isinstance(reply.outputs, Tensor) and same_outputs(expected, reply.outputs, ANOTHER_KERNEL)):
                 self.target.use_faster_copy(False)
 

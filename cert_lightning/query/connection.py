@@ -1,11 +1,13 @@
 """A target in use: what has been found out about it, and whether it is still alive."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from cert_lightning.core.errors import first_line
 from cert_lightning.query.batch_size import BatchSize
+from cert_lightning.query.meter import Meter
 from cert_lightning.targets.base import DeadTargetError, Fault, Reply, Target
 from cert_lightning.targets.outputs import ROUNDING, Output, same_outputs
 
@@ -19,8 +21,9 @@ class Fingerprint:
 
 
 class Connection:
-    def __init__(self, target: Target, batch_size: int | None = None) -> None:
+    def __init__(self, target: Target, batch_size: int | None = None, meter: Meter | None = None) -> None:
         self.target, self.batch_size = target, BatchSize(batch_size, target.largest_batch)
+        self.meter, self.retries = meter or Meter(None), 0
         self.rows = 0  # all that have reached the model
         self.first_input: Tensor | None = None  # as a batch: a row that the model is known to take
         # The first checks find these out.
@@ -37,21 +40,25 @@ class Connection:
     def same(self, first: Tensor, second: Tensor, tolerance: float = ROUNDING) -> bool:
         return same_outputs(self.logits(first), self.logits(second), tolerance)
 
+    def submit(self, batch: Tensor, patient: bool = False) -> Future[Reply]:
+        return self.target.submit(batch, self.meter.charge, patient)
+
     def note(self, reply: Reply, like: Tensor, rows: int) -> None:
         self.rows += rows * reply.calls
+        self.retries += rows * reply.retries
         if isinstance(reply.outputs, Tensor):
             self.batch_size.observe(rows, reply.seconds * len(like) / like.numel())  # clips differ in length
             if self.first_input is None:
                 self.first_input = like[:1].clone()
 
-    def require_alive(self, error: Exception) -> int:
-        """After a failure, wait for an answer to a row that has had one. Returns the rows that this took."""
-        calls, fault = 0, self.target.fault(error)
+    def require_alive(self, error: Exception) -> Reply:
+        """After a failure, wait for an answer to a row that has had one."""
+        fault, reply = self.target.fault(error), Reply(error, 0, 0, 0)
         is_dead = fault in (Fault.DEAD, Fault.PASSING)
         if self.first_input is not None and fault is not Fault.DEAD:
-            outputs, calls, _ = self.target.submit(self.first_input, patient=True).result()
-            is_dead = isinstance(outputs, Exception)
-            self.rows += calls
+            reply = self.submit(self.first_input, patient=True).result()
+            self.note(reply, self.first_input, 1)
+            is_dead = isinstance(reply.outputs, Exception)
         if is_dead:
             raise DeadTargetError(f"the target does not answer: {first_line(error)}") from error
-        return calls
+        return reply

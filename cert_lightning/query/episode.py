@@ -12,7 +12,7 @@ from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.confidence import chance_of_so_few_runs, upper_bound
 from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import chunks
-from cert_lightning.core.errors import first_line, require
+from cert_lightning.core.errors import IncompleteError, first_line, require
 from cert_lightning.core.streams import digest, stream
 from cert_lightning.domains.base import Domain
 from cert_lightning.query.attack import AttackEnded, Outcome, Problem, Steps
@@ -26,7 +26,6 @@ from cert_lightning.query.record import Record, Status
 from cert_lightning.query.referee import Redraws, Referee
 from cert_lightning.query.scheduler import Job
 from cert_lightning.query.settings import Settings
-from cert_lightning.targets import DeadTargetError
 from cert_lightning.targets.outputs import labels_of
 
 STREAK_SAMPLES, STREAK_LEVEL = 100, 1e-4  # of the test for lasting draws, on a model that has no fingerprint
@@ -75,11 +74,13 @@ class Episode:
         )
         self.record = Record(item.id, label=item.label, target=item.target, norm=attack.norm, epsilon=attack.epsilon)
         self.record.surrogate = (attack.surrogate_identity() or {}).get("name")
+        self.allowance = stage.connection.target.overhead_share * settings.budget
         self.illustrator: Illustrator | None = None
 
     def replay(self, record: Record) -> Job[bool]:
         """Whether the model answers a stored record's input and example as it did."""
         assert record.adversarial is not None
+        self.oracle.goal = Goal(record.prediction or 0, top_k=self.stage.settings.top_k or 1)
         yield from self.oracle.open(self.item.read(), self.item.attached())
         outputs = yield from self.oracle.consult(torch.stack([self.oracle.clean, record.adversarial]), alone=True)
         return labels_of(outputs).tolist() == [record.prediction, record.adversarial_label]
@@ -87,18 +88,24 @@ class Episode:
     def run(self) -> Job[Record]:
         try:
             yield from self._play()
-        except DeadTargetError:
+        except IncompleteError:
             raise
         except Exception as error:  # it ends this input alone
             self.record.status, self.record.message = "error", first_line(error)
         ledger = self.ledger
-        record = replace(self.record, queries=ledger.queries, overhead=ledger.overhead, unanswered=ledger.unanswered)
+        record = replace(
+            self.record,
+            queries=ledger.queries,
+            overhead=ledger.overhead,
+            unanswered=ledger.unanswered,
+            retries=ledger.retries,
+        )
         return self.oracle.monitor.noted_in(record)
 
     def _play(self) -> Job[None]:
         record = self.record
         yield from self.oracle.open(self.item.read(), self.item.attached())
-        record.clean, redraws = self.oracle.clean, Redraws(self.oracle)
+        record.clean, redraws = self.oracle.clean, Redraws(self.oracle, self.allowance)
         goal = yield from self._screen(redraws)
         if goal is None:
             record.status = "already_wrong"
@@ -110,7 +117,7 @@ class Episode:
         referee = Referee(redraws, goal, record)
         try:
             outcome = yield from self._attack(referee)
-        except DeadTargetError:
+        except IncompleteError:
             raise
         except Exception:
             yield from referee.judge()
@@ -128,6 +135,9 @@ class Episode:
 
     def _screen(self, redraws: Redraws) -> Job[Goal | None]:
         """The goal, or None if the model's usual answer is wrong already."""
+        top_k = self.stage.settings.top_k or 1
+        if top_k > 1 and self.item.label is not None:
+            self.oracle.goal = Goal(self.item.label, top_k=top_k)
         prediction = int((yield from redraws.usual(self.oracle.clean)).mode().values)
         may_abstain = self.stage.connection.target.abstains or self.oracle.may_abstain
         require(prediction != NO_ANSWER or may_abstain, "the model gives NaN or no answer for the clean input")
@@ -135,7 +145,8 @@ class Episode:
         if prediction == NO_ANSWER or self.item.label not in (None, prediction):
             return None
         require(self.item.target != prediction, f"the target, {prediction}, is this input's own label")
-        return Goal(prediction, self.item.target)
+        self.oracle.goal = Goal(prediction, self.item.target, top_k)
+        return self.oracle.goal
 
     def _problem(self, goal: Goal) -> Problem:
         stage, oracle = self.stage, self.oracle
@@ -185,6 +196,7 @@ class Episode:
         """Measure it on fresh samples. Withdrawing one that they cast doubt on can only make false ones rarer."""
         record, generator, outputs = self.record, self.stream("referee"), []
         count = max(self.stage.settings.referee_samples, 0 if self.stage.connection.fingerprint else STREAK_SAMPLES)
+        count = int(max(0, min(count, self.allowance - self.ledger.overhead - 2)))  # the fingerprint takes two
         for rows in chunks(count, certificate.center):
             outputs.append((yield from self.oracle.consult(certificate.sampler.draw(rows, generator))))
         met = certificate.goal.met(labels_of(torch.cat(outputs))).tolist() if outputs else []

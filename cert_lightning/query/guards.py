@@ -35,6 +35,7 @@ class Defense(Guard):
 
     random: bool = False
     independent_rows: bool = False  # unless it promises so, evidence passes through it one row at a time
+    votes: int = 1  # rows that it sends on for each query
     abstains: ClassVar[bool] = False
     needs_scores: ClassVar[bool] = False
 

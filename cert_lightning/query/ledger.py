@@ -10,6 +10,7 @@ class Ledger:
     budget: int
     queries: int = 0
     overhead: int = 0
+    retries: int = 0  # requests that a service turned away or lost
     unanswered: int = 0  # of the queries, for whatever reason
     silent_rows: int = 0  # that the model itself left unanswered, counted only behind a defense that may abstain
 

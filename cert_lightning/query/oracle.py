@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from cert_lightning.certify.bound import Bound
-from cert_lightning.certify.goal import NO_ANSWER
+from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import chunks
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.base import Domain
@@ -42,13 +42,14 @@ class Oracle:
         rounded: bool = False,
     ) -> None:
         self.connection, self.ledger, self.domain = connection, ledger, domain
-        self.defenses, self.bound, self.rounded = defenses, bound, rounded
+        self.defenses, self.bound, self.rounded = defenses, bound, rounded or connection.target.rounded
         self.monitor = Monitor(detectors, ledger, stream)
         self.may_abstain = any(defense.abstains for defense in defenses)
         self.attached: dict[str, Tensor] = {}
         self._attached_outputs: dict[str, Tensor] = {}
         self._attack_noise, self._referee_noise = stream("defense"), stream("defense for the referee")
         self._is_evidence = False
+        self.goal: Goal | None = None  # for a top k, once the input's label is known
 
     def open(self, clean: Tensor, given: Mapping[str, Tensor]) -> Job[None]:
         """Take the input, and show the model whatever its answers about that input depend on."""
@@ -89,6 +90,7 @@ class Oracle:
             ledger.bill(min(len(received), seen := ledger.overhead - overhead), seen)
             raise
         ledger.bill(len(received), ledger.overhead - overhead)  # also if a defense answered by itself
+        outputs = self.goal.ranked(outputs) if self.goal else outputs
         if rejected is not None:
             outputs = withheld(outputs, rejected)
         labels = labels_of(outputs)
@@ -105,7 +107,8 @@ class Oracle:
 
     def consult(self, inputs: Tensor, alone: bool = False) -> Job[Tensor]:
         """Ask independently, outside the budget and past the detectors, on fresh defense noise."""
-        return self._behind(0, self._referee_noise, evidence=True, alone=alone)(inputs)
+        outputs = yield from self._behind(0, self._referee_noise, evidence=True, alone=alone)(inputs)
+        return self.goal.ranked(outputs) if self.goal else outputs
 
     def repeat(self, example: Tensor, count: int, alone: bool = False) -> Job[Tensor]:
         """Consult the model on copies of one input."""
@@ -151,6 +154,7 @@ class Oracle:
     def _send(self, inputs: Tensor, alone: bool) -> Job[Tensor]:
         yield (request := Request(inputs, alone))
         self.ledger.overhead += request.seen
+        self.ledger.retries += request.retries
         return request.result()
 
 

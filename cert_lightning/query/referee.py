@@ -1,5 +1,8 @@
 """One rule for judging every attack: from its answered queries to an example, and how often that fools the model."""
 
+import math
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -14,13 +17,16 @@ FIRST_DRAWS = 3
 RANDOM_DRAWS = 40
 RECHECKS = (1, 1, 2, 4, 8)  # in groups, so that a lucky draw costs few queries
 CHOOSING_DRAWS = sum(RECHECKS)
+MOST_ROWS = 4 * RANDOM_DRAWS + 10 * CHOOSING_DRAWS + 30  # for one input, among up to ten candidates
 
 
 class Redraws:
     """Fresh answers to one input, outside the budget. It notices whether the model is random."""
 
-    def __init__(self, oracle: Oracle) -> None:
-        self.oracle = oracle
+    def __init__(self, oracle: Oracle, allowance: float = math.inf) -> None:
+        """With a small `allowance` of rows, it draws fewer."""
+        self.oracle, share = oracle, min(1, allowance / MOST_ROWS)
+        self.measuring, self.choosing = max(FIRST_DRAWS, int(share * RANDOM_DRAWS)), max(1, int(share * CHOOSING_DRAWS))
         self.random = oracle.connection.random or any(defense.random for defense in oracle.defenses)
         self.shows_scores = False
 
@@ -29,8 +35,8 @@ class Redraws:
         outputs = yield from self.oracle.repeat(example, FIRST_DRAWS)
         self.shows_scores = outputs.ndim == 2
         self.random |= not same_outputs(outputs, outputs[:1])
-        if self.random:
-            outputs = torch.cat([outputs, (yield from self.oracle.repeat(example, RANDOM_DRAWS - FIRST_DRAWS))])
+        if self.random and self.measuring > FIRST_DRAWS:
+            outputs = torch.cat([outputs, (yield from self.oracle.repeat(example, self.measuring - FIRST_DRAWS))])
         return labels_of(outputs)
 
     def labels(self, example: Tensor, if_random: int, otherwise: int = FIRST_DRAWS) -> Job[Tensor]:
@@ -50,7 +56,9 @@ class Referee:
     def __init__(self, redraws: Redraws, goal: Goal, record: Record) -> None:
         self.redraws, self.goal, self.record = redraws, goal, record
         self.oracle, self.clean, self.bound = redraws.oracle, redraws.oracle.clean, redraws.oracle.bound
-        self.any_wrong = Goal(goal.label)  # a wrong label counts against the model, also if it is not the target
+        self.any_wrong = replace(
+            goal, target=None
+        )  # a wrong label counts against the model, also if it is not the target
         self.candidates = {goal: Candidates(), self.any_wrong: Candidates()}
         self.confirmed: Candidate | None = None
         self.doubtful = False  # a success has failed to hold up
@@ -86,13 +94,14 @@ class Referee:
 
     def judge(self) -> Job[bool]:
         """Put the best example into the record. Returns whether it meets the goal on at least half of fresh draws."""
+        draws = self.redraws.measuring
         for goal, candidates in self.candidates.items():
             if not candidates.ladder:
                 continue
             candidate = self.confirmed or (yield from self._choose(goal))[0]
-            labels = yield from self.redraws.labels(candidate.example, RANDOM_DRAWS)
+            labels = yield from self.redraws.labels(candidate.example, draws)
             if not self.redraws.random and not goal.met(labels).any():  # a fluke of the batch, or a rare draw?
-                labels = yield from self.redraws.labels(candidate.example, RANDOM_DRAWS, RANDOM_DRAWS)
+                labels = yield from self.redraws.labels(candidate.example, draws, draws)
             if self.redraws.random or goal.met(labels).all():
                 yield from self._keep(candidate, labels)
                 return _frequency(self.goal, labels) >= 0.5
@@ -124,7 +133,7 @@ class Referee:
         """The candidate that meets the goal most often, and of those the nearest."""
         frequencies = {}
         for candidate in self.candidates[goal].nearest_first():
-            labels = yield from self.redraws.labels(candidate.example, CHOOSING_DRAWS)
+            labels = yield from self.redraws.labels(candidate.example, self.redraws.choosing)
             frequencies[candidate] = _frequency(goal, labels)
             if frequencies[candidate] == 1:
                 break
@@ -137,7 +146,9 @@ class Referee:
         record.example_frequency = record.saved_frequency = _frequency(self.any_wrong, labels)
         record.snr = domain.snr(self.clean, example)
         if not (saved := domain.quantize(example)).equal(example):
-            record.saved_frequency = _frequency(self.any_wrong, (yield from self.redraws.labels(saved, RANDOM_DRAWS)))
+            record.saved_frequency = _frequency(
+                self.any_wrong, (yield from self.redraws.labels(saved, self.redraws.measuring))
+            )
 
 
 def _frequency(goal: Goal, labels: Tensor) -> float:

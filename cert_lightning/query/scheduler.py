@@ -26,8 +26,13 @@ class Request:
     outputs: dict[int, Tensor] = field(default_factory=dict)  # by offset, since batches may return in any order
     answered: int = 0
     seen: int = 0  # rows that reached the model, those of a failed call included
+    retries: int = 0
     in_flight: int = 0
     error: Exception | None = None
+
+    def count(self, rows: int, reply: Reply) -> None:
+        self.seen += rows * reply.calls
+        self.retries += rows * reply.retries
 
     def result(self) -> Tensor:
         if self.error is not None:
@@ -57,8 +62,8 @@ class Scheduler(Generic[Result]):
         self.queued_rows = 0
         self.in_flight: dict[Future[Reply], list[Part]] = {}
 
-    def run(self, jobs: Iterable[Job[Result]]) -> Iterator[Result]:
-        """Each job's result, as soon as it ends."""
+    def run(self, jobs: Iterable[Job[Result] | None]) -> Iterator[Result]:
+        """Each job's result, as soon as it ends. None among the jobs holds the next back for a while."""
         jobs = iter(jobs)
         while True:
             while not self._can_fill_a_batch() and (job := next(jobs, None)):
@@ -113,14 +118,14 @@ class Scheduler(Generic[Result]):
         for part in parts:
             part.request.in_flight += 1
         batch = torch.cat([part.rows for part in parts]) if len(parts) > 1 else parts[0].rows
-        self.in_flight[self.connection.target.submit(batch)] = parts
+        self.in_flight[self.connection.submit(batch)] = parts
 
     def _receive(self, parts: list[Part], reply: Reply) -> list[Job[Result]]:
         """Place the answers, and return the jobs that have all of theirs."""
         sizes = [len(part.rows) for part in parts]
         self.connection.note(reply, parts[0].rows, sum(sizes))
         for part, size in zip(parts, sizes, strict=True):
-            part.request.seen += size * reply.calls
+            part.request.count(size, reply)
             part.request.in_flight -= 1
         if isinstance(reply.outputs, Exception):
             self._recover(parts, reply.outputs)
@@ -136,7 +141,7 @@ class Scheduler(Generic[Result]):
         if self.connection.target.fault(error) is Fault.MEMORY and rows > 1:
             self.connection.batch_size.back_off(rows)
         else:
-            parts[0].request.seen += self.connection.require_alive(error)
+            parts[0].request.count(1, self.connection.require_alive(error))
             parts = [part._replace(failures=part.failures + 1) for part in parts]
         for part in parts:
             if part.failures > TRIES_ALONE or self.connection.first_input is None:

@@ -20,6 +20,8 @@ class Settings:
     referee_samples: int = 100
     rounded: bool = False  # whether the model accepts only what a file can hold
     batch_size: int | None = None
+    top_k: int | None = None  # the model is right while the true label is among so many
+    max_queries: int | None = None  # rows for the whole run, overhead and retries included
 
     def __post_init__(self) -> None:
         attack: Any = self.attack
@@ -29,4 +31,6 @@ class Settings:
             require(hasattr(value, "__float__") and value % 1 == 0, f"the {name} must be a whole number, not {value!r}")
             require(value >= least, f"the {name} must be at least {least}, not {value}")
             object.__setattr__(self, name, int(value))
+        for name in ("top_k", "max_queries"):
+            require(getattr(self, name) is None or getattr(self, name) > 0, f"{name} must be at least 1")
         check_guards(self.defenses, self.detectors)

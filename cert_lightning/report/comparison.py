@@ -25,7 +25,7 @@ COLUMNS: dict[str, tuple[str, Show]] = {
     "snr": ("SNR, dB", number),
     "detection_rate": ("Detected", percent),
 }
-LEGEND = "Brackets hold 95% intervals. Distances are over the examples that meet the goal, and queries over all attacked inputs."
+LEGEND = "Brackets hold 95% intervals. Distances are over the examples, and queries over all attacked inputs."
 
 
 def comparison(runs: dict[str, Run], intervals: bool = True) -> Table:

@@ -41,7 +41,7 @@ def _comparison(run: Run) -> dict[str, str] | None:
     # Blacklight only watches, so its tables are also those of no defense.
     defenses = {"": "blacklight", "RandPre(sigma=0.02)": "rand_pre", "RandPost(sigma=0.2)": "rand_post"}
     defense = defenses.get("".join(run.manifest["model"]["defenses"]))
-    if trades := re.search(r"trades-(linf|l2)", settings["model.target"]):
+    if trades := re.search(r"trades-(linf|l2)", run.target):
         defense = f"trades_{trades[1]}" if defense == "blacklight" else None
     if not usual or defense is None or _variant(run):
         return None
@@ -53,7 +53,7 @@ def _comparison(run: Run) -> dict[str, str] | None:
 def _ablation(run: Run, search: str) -> dict[str, str] | None:
     """The same for Tables 7 to 11, 13, 14 and 39 to 41."""
     others = [defense for defense in run.manifest["model"]["defenses"] if not defense.startswith("Denoised")]
-    if run.noise is None or others or "trades" in run.settings["model.target"]:
+    if run.noise is None or others or "trades" in run.target:
         return None
     family, width, beta = run.noise
     numbers = {"width": f"{width:g}", "beta": f"{beta:g}" if beta else "", "p": f"{run.settings['model.attack.p']:g}"}
@@ -61,7 +61,7 @@ def _ablation(run: Run, search: str) -> dict[str, str] | None:
 
 
 def _variant(run: Run) -> str:
-    settings, trained = run.settings, re.search(r"noise[\d.]*\d", run.settings["model.target"])
+    settings, trained = run.settings, re.search(r"noise[\d.]*\d", run.target)
     traits = {
         "diffusion": run.manifest.get("denoiser"),
         "enlarged": settings.get("model.enlarge_from"),

@@ -35,6 +35,11 @@ class Run:
         return ", ".join(self.axes.values())
 
     @property
+    def target(self) -> str:
+        """Its name, unless it was given as a class."""
+        return str(self.settings.get("model.target", ""))
+
+    @property
     def finished(self) -> bool:
         return len(self.records) == len(self.manifest["ids"])
 

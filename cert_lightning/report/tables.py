@@ -89,6 +89,8 @@ def notes(summary: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
         f"The attack made {summary['total_queries']:,} queries. "
         f"Checks, defenses and detectors sent the model {summary['total_overhead']:,} more rows.",
     ]
+    if summary["total_retries"]:
+        lines.append(f"The service turned away or lost {summary['total_retries']:,} more, which were sent again.")
     if summary["fooled_not_certified"]:
         lines.append(f"Fooled, not certified: {summary['fooled_not_certified']}. They count against the accuracy.")
     if summary["undecided"]:

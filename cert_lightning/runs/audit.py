@@ -2,22 +2,25 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from cert_lightning.core.errors import UsageError
+from cert_lightning.core.errors import IncompleteError, UsageError, require
 from cert_lightning.core.streams import digest
 from cert_lightning.domains.base import Domain
 from cert_lightning.folders.records import RecordStore
 from cert_lightning.models.calibration import Calibration
 from cert_lightning.models.identity import code_digest, package_of
 from cert_lightning.query.benign import Benign
-from cert_lightning.query.engine import Engine
+from cert_lightning.query.checks import MOST_CHECK_ROWS
+from cert_lightning.query.engine import Engine, most_rows
 from cert_lightning.query.episode import Input
 from cert_lightning.query.guards import defended_identity
+from cert_lightning.query.meter import Meter
 from cert_lightning.query.record import Record
 from cert_lightning.query.settings import Settings
 from cert_lightning.runs.reuse import require_same_model
@@ -29,7 +32,18 @@ class Process(NamedTuple):
 
     rank: int = 0
     size: int = 1
-    wait_for_all: Callable[[], object] = lambda: None
+    gather: Callable[[str], list[str]] = lambda message: [message]  # waits for all, and gives each one's
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Wait for the others at the end. If one had to stop, all do."""
+        try:
+            yield
+        except IncompleteError as error:
+            self.gather(str(error))
+            raise
+        for message in self.gather(""):
+            require(not message, message, IncompleteError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +54,7 @@ class Audit:
     settings: Settings
     benign: Benign = field(default_factory=Benign)
     class_names: Sequence[str] | None = None
+    labelled_classes: int | None = None  # how many classes the inputs' labels are from, if that is known
     calibration: Calibration | None = None  # of a threshold, with the rows that it took as `overhead`
     overhead: int = 0
 
@@ -47,17 +62,20 @@ class Audit:
         """The records of this process's inputs, as they end. A `folder` keeps them, and those it has are left out."""
         store = RecordStore(folder) if folder else None
         with self.target.serving():
-            engine = Engine(self.target, self.inputs, self.domain, self.settings)
-            engine.unbilled = self.overhead
-            if store and process.rank == 0:
-                self._reuse(engine, store)
-            process.wait_for_all()
+            with process.together():
+                engine = Engine(self.target, self.inputs, self.domain, self.settings, self._meter(store, process.rank))
+                engine.unbilled = self.overhead
+                self._check_classes(engine.connection.classes)
+                if store and process.rank == 0:
+                    self._reuse(engine, store)
             share = self.inputs[process.rank :: process.size]
-            for record in engine.run([item for item in share if not (store and store.is_final(item.id))], self.benign):
-                if store:
-                    store.write(record)
-                yield record
-        process.wait_for_all()
+            with process.together():
+                for record in engine.run(
+                    [item for item in share if not (store and store.is_final(item.id))], self.benign
+                ):
+                    if store:
+                        store.write(record)
+                    yield record
 
     def contents(self) -> dict[str, Any]:
         """What must stay the same for a folder to resume, besides the settings."""
@@ -77,6 +95,28 @@ class Audit:
             "ids": [item.id for item in self.inputs],
             "classes": self.class_names and list(self.class_names),
         }
+
+    def _meter(self, store: RecordStore | None, rank: int) -> Meter:
+        """Where queries are capped or may cost money, say first how many there can be."""
+        limit = self.settings.max_queries
+        if limit is None and not self.target.remote:
+            return Meter(None)
+        meter = Meter(limit, store.folder / "queries.json", store.rows()) if store else Meter(limit)
+        if rank == 0:
+            left = sum(not (store and store.is_final(item.id)) for item in self.inputs)
+            worst = left * most_rows(self.target, self.settings) + MOST_CHECK_ROWS
+            capped = "" if limit is None else f", and max_queries leaves {max(meter.left(), 0):,}"
+            print(f"These {left:,} inputs take at most {worst:,} queries, retries apart{capped}.", flush=True)
+        meter.charge(self.overhead)
+        return meter
+
+    def _check_classes(self, outputs: int | None) -> None:
+        """Labels from one set of classes mean nothing to a model of another."""
+        names = self.labelled_classes
+        fits = not (names and outputs) or names == outputs
+        require(
+            fits, f"the labels are for {names} classes, and the model has {outputs}: attack unlabelled inputs instead"
+        )
 
     def _reuse(self, engine: Engine, store: RecordStore) -> None:
         finished = [item for item in self.inputs if store.is_final(item.id)]

@@ -8,7 +8,6 @@ from pathlib import Path
 from torch import Tensor
 
 from cert_lightning.data import Data, SpeechData
-from cert_lightning.defenses import Smoothed
 from cert_lightning.domains.base import Domain
 from cert_lightning.folders.records import RecordStore
 from cert_lightning.query.checks import connected
@@ -21,7 +20,7 @@ TIMED_ROWS = 8
 
 
 class Estimator:
-    """Times each model once, on the CPU and on its first input."""
+    """Times each model once, on the CPU and on its first input. A service is not called."""
 
     def __init__(self) -> None:
         self.seconds_a_row: dict[str, float] = {}
@@ -32,9 +31,9 @@ class Estimator:
         settings, store = module.settings(), RecordStore(folder)
         target, *_ = target_for(module.target, data, 0 if isinstance(data, SpeechData) else None)
         left, key = sum(not store.is_final(example.id) for example in data.chosen()), json.dumps(target.identity())
-        if left and key not in self.seconds_a_row:
+        if left and not target.remote and key not in self.seconds_a_row:
             self.seconds_a_row[key] = self._time(target, data.domain.read(data.chosen()[0].source), data.domain)
-        votes = math.prod(defense.votes for defense in settings.defenses if isinstance(defense, Smoothed))
+        votes = math.prod(defense.votes for defense in settings.defenses)
         return left, left * (settings.budget + settings.referee_samples) * votes * self.seconds_a_row.get(key, 0)
 
     def _time(self, target: Target, example: Tensor, domain: Domain) -> float:

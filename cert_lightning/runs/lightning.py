@@ -2,16 +2,17 @@
 
 import signal
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import pytorch_lightning as pl
 import torch.distributed
 from tqdm import tqdm
 
 from cert_lightning.attacks import Certifiable
-from cert_lightning.core.errors import UsageError, require
+from cert_lightning.core.errors import IncompleteError, UsageError, require
 from cert_lightning.data import Data
 from cert_lightning.data.base import BENIGN_INPUTS, Example
 from cert_lightning.defenses import Defense
@@ -51,6 +52,8 @@ class AuditModule(pl.LightningModule):
         referee_samples: Fresh samples of each certificate that are measured outside the budget.
         rounded: The model accepts only 8-bit pixels or 16-bit audio, so every query is rounded.
         batch_size: By default the fastest is found.
+        top_k: The model counts as right while the true label is among so many of its best.
+        max_queries: Stop before the whole run, over all resumes and processes, sends more rows than this.
     """
 
     progress_bar = True
@@ -70,6 +73,8 @@ class AuditModule(pl.LightningModule):
         referee_samples: int = 100,
         rounded: bool = False,
         batch_size: int | None = None,
+        top_k: int | None = None,
+        max_queries: int | None = None,
     ) -> None:
         super().__init__()
         require(benign is None or benign > 0, f"model.benign must be at least 1, not {benign}")
@@ -84,13 +89,16 @@ class AuditModule(pl.LightningModule):
             referee_samples=referee_samples,
             rounded=rounded,
             batch_size=batch_size,
+            top_k=top_k,
+            max_queries=max_queries,
         )
 
     def run(self, trainer: pl.Trainer, data: Data, folder: RunFolder) -> None:
         """It resumes by itself, as long as the settings, the model and the data are the same."""
         self.folder, self.audit = folder.path, self._audit(data, int(folder.config["seed_everything"]))
         if not trainer.is_global_zero:
-            trainer.predict(self, return_predictions=False)
+            with suppress(IncompleteError):  # the first process reports it
+                trainer.predict(self, return_predictions=False)
             return
         with folder.claim(**self.audit.contents()), tracking.tracked(trainer.loggers, folder):
             trainer.predict(self, return_predictions=False)
@@ -112,7 +120,7 @@ class AuditModule(pl.LightningModule):
         process, store = Process(), RecordStore(self.folder)
         if self.trainer.world_size > 1:
             group = torch.distributed.new_group(backend="gloo", timeout=LONGEST_WAIT)
-            process = Process(rank, self.trainer.world_size, partial(torch.distributed.barrier, group))
+            process = Process(rank, self.trainer.world_size, partial(_gather, group))
         finished = [store.is_final(item.id) for item in self.audit.inputs]
         share, quiet = finished[rank :: process.size], rank > 0 or not self.progress_bar
         progress = tracking.Progress(self.trainer.loggers, sum(finished))
@@ -133,6 +141,7 @@ class AuditModule(pl.LightningModule):
             settings=settings,
             benign=data.benign(self.benign) if settings.detectors else Benign(),
             class_names=target.classes or (names if names_fit else None),
+            labelled_classes=len(names) if names and data.chosen()[0].label is not None else None,
             calibration=calibration,
             overhead=overhead,
         )
@@ -153,3 +162,9 @@ class AuditModule(pl.LightningModule):
             launcher.kill(number)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
+
+
+def _gather(group: Any, message: str) -> list[str]:
+    messages = [""] * torch.distributed.get_world_size(group)
+    torch.distributed.all_gather_object(messages, message, group)
+    return messages

@@ -1,16 +1,18 @@
 """What a target declares, how it is asked, and what its errors mean."""
 
 import hashlib
+import math
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import torch
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 from torch import Tensor
 
 from cert_lightning.core.configured import Configured
@@ -37,7 +39,8 @@ class Fault(Enum):
 
 class Reply(NamedTuple):
     outputs: Tensor | Exception
-    calls: int
+    calls: int  # that reached the model
+    retries: int  # requests that a service turned away or lost, which are counted apart
     seconds: float
 
 
@@ -52,6 +55,9 @@ class Target(Configured, ABC):
     abstains: bool = False  # whether NaN or a negative label is a deliberate refusal
     version: str | None = None  # the owner's word that two targets with the same one are the same model
     retries: int = 8
+    remote: bool = False  # whether queries may cost money
+    rounded: bool = False  # whether it takes only what a file can hold
+    overhead_share: float = math.inf  # the most that checks may add to an input's budget
     device: torch.device = torch.device("cpu")  # where `predict` gets its batches
     network: Model | None = None  # what gives gradients, if anything does
     _threads: ThreadPoolExecutor | None = None
@@ -106,23 +112,37 @@ class Target(Configured, ABC):
         finally:
             self._threads = outer
 
-    def submit(self, batch: Tensor, patient: bool = False) -> Future[Reply]:
-        """Passing faults are retried with back-off, and if `patient` so are all others."""
+    def submit(self, batch: Tensor, charge: Callable[[int], None], patient: bool = False) -> Future[Reply]:
+        """Each call's rows are charged first. Passing faults are retried, and if `patient` so are all others."""
         if self.concurrency > 1 and self._threads:
-            return self._threads.submit(self._answer, batch, patient)
+            return self._threads.submit(self._answer, batch, charge, patient)
         future: Future[Reply] = Future()
-        future.set_result(self._answer(batch, patient))
+        future.set_result(self._answer(batch, charge, patient))
         return future
 
-    def _answer(self, batch: Tensor, patient: bool, calls: int = 1) -> Reply:
-        start = time.perf_counter()
-        try:
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                returned = self.predict(batch.to(self.device, copy=True))  # the model may change its batch
-            return Reply(self.check(returned, len(batch)), calls, time.perf_counter() - start)
-        except Exception as error:
-            fault = self.fault(error)
-            if calls > self.retries or fault is Fault.DEAD or not (patient or fault is Fault.PASSING):
-                return Reply(error, calls, 0)
-        time.sleep(FIRST_PAUSE * 2 ** (calls - 1))
-        return self._answer(batch, patient, calls + 1)
+    def _answer(self, batch: Tensor, charge: Callable[[int], None], patient: bool) -> Reply:
+        faults: list[Fault] = []
+
+        def call() -> tuple[Tensor | Exception, float]:
+            charge(len(batch))
+            start = time.perf_counter()
+            try:
+                with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                    returned = self.predict(batch.to(self.device, copy=True))  # the model may change its batch
+                return self.check(returned, len(batch)), time.perf_counter() - start
+            except Exception as error:
+                faults.append(self.fault(error))
+                return error, 0
+
+        def may_pass(result: tuple[Tensor | Exception, float]) -> bool:
+            failed = isinstance(result[0], Exception)
+            return failed and (faults[-1] is Fault.PASSING or (patient and faults[-1] is not Fault.DEAD))
+
+        outputs, seconds = Retrying(
+            retry=retry_if_result(may_pass),
+            stop=stop_after_attempt(1 + self.retries),
+            wait=wait_exponential(FIRST_PAUSE),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )(call)
+        retries = faults.count(Fault.PASSING) if self.remote else 0
+        return Reply(outputs, len(faults) + isinstance(outputs, Tensor) - retries, retries, seconds)

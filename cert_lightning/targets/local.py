@@ -12,8 +12,6 @@ from cert_lightning.domains.base import Domain
 from cert_lightning.models.acceleration import accelerated
 from cert_lightning.models.identity import Model, device_of, identify
 from cert_lightning.models.inference import exact_inference
-from cert_lightning.models.loading import resolve
-from cert_lightning.models.network import Architecture
 from cert_lightning.models.speakers import SpeakerEncoder
 from cert_lightning.targets.base import Target
 from cert_lightning.targets.outputs import Output
@@ -56,7 +54,8 @@ class Function(Target):
         self.network = self.running = function
         self.domain = domain or getattr(function, "domain", None)
         self.abstains = abstains or bool(getattr(function, "abstains", False))
-        self.classes, self.output, self.version = classes, output, version
+        self.classes = classes or getattr(function, "class_names", None)
+        self.output, self.version = output, version
         self.largest_batch, self.concurrency = largest_batch, concurrency
         self.pinned = device is not None
         accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -105,6 +104,8 @@ class Module(Function):
     def attach(self, clean: Tensor, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         embeds = isinstance(getattr(self.network, "body", None), SpeakerEncoder)
         require(not embeds, "a speaker encoder gives embeddings, not classes: attack it on trials, or as a cl.Verifier")
+        has_head = getattr(getattr(self.network, "architecture", None), "classes", 1)
+        require(has_head, "this model has no classifier head: it gives features, and can only be a surrogate")
         return super().attach(clean, given)
 
     def use_faster_copy(self, wanted: bool) -> bool:
@@ -120,13 +121,3 @@ def as_target(model: Model | Target, inputs: object = None) -> Target:
     if isinstance(inputs, Tensor):
         target.devices.insert(0, inputs.device)
     return target
-
-
-def named_target(
-    source: str | Target, architecture: Architecture | str | None = None, enlarge_from: int | None = None
-) -> Target:
-    """The target that a command's settings name."""
-    if isinstance(source, Target):
-        require(architecture is None and enlarge_from is None, "architecture and enlarge_from are for a named model")
-        return source
-    return as_target(resolve(source, architecture, enlarge_from))

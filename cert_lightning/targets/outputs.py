@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,10 +16,26 @@ ROUNDING = 1e-4  # as a share of the largest score
 SUM_SLACK = 0.01  # half precision adds up no better
 
 
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def as_rows(returned: Any, rows: int, classes: Sequence[str] | None, hidden: float) -> Tensor:
+    """Scores that need not compete, as a matrix. Those that a top k leaves out are `hidden`."""
+    if isinstance(returned, TopK | torch.return_types.topk):
+        require(classes, "a top k of tags needs the model's classes")
+        values, indices = _tensor(returned.values).float(), _tensor(returned.indices)
+        return torch.full((rows, len(classes or ())), float(hidden)).scatter_(1, indices, values)
+    scores = _tensor(unwrapped(returned)).float()
+    require(rows == 1 or scores.shape[:1] == (rows,), f"for {rows} inputs the model gives {tuple(scores.shape)} scores")
+    return scores.reshape(rows, -1)
+
+
 def as_outputs(returned: Any, rows: int, output: Output | None, classes: Sequence[str] | None) -> Tensor:
-    if output == "top-k" or isinstance(returned, torch.return_types.topk):
+    if output == "top-k" or isinstance(returned, TopK | torch.return_types.topk):
         return _from_top_k(returned, rows, classes)
-    outputs = _tensor(_unwrapped(returned, classes))
+    outputs = _tensor(unwrapped(returned, classes))
     if rows == 1 and outputs.ndim < 2:  # the model ends in squeeze()
         outputs = outputs.reshape(1, -1)
     if outputs.ndim == 2 and len(outputs) == rows and outputs.shape[1] > 1:
@@ -32,7 +48,10 @@ def as_outputs(returned: Any, rows: int, output: Output | None, classes: Sequenc
             f"or labels of shape ({rows},), not {tuple(outputs.shape)}"
         )
     labels = outputs.flatten().nan_to_num(NO_ANSWER, NO_ANSWER, NO_ANSWER)
-    require(labels.long().eq(labels).all(), "the model returns one score an input: return one a class, or labels")
+    require(
+        labels.long().eq(labels).all(),
+        "the model returns one score an input: return one a class, or wrap it in cl.targets.Tag",
+    )
     return labels.long().clamp_(min=NO_ANSWER)
 
 
@@ -86,13 +105,13 @@ def same_outputs(first: Tensor, second: Tensor, tolerance: float = ROUNDING) -> 
     return torch.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _unwrapped(returned: Any, classes: Sequence[str] | None) -> Any:
+def unwrapped(returned: Any, classes: Sequence[str] | None = None) -> Any:
     if isinstance(returned, Tensor):
         return returned
     if isinstance(returned, Mapping):
         keys = [key for key in KEYS if key in returned] or list(returned)
         require(keys and (keys[0] in KEYS or len(keys) == 1), f"the model returns a dict with none of {KEYS}")
-        return _unwrapped(returned[keys[0]], classes)
+        return unwrapped(returned[keys[0]], classes)
     if hasattr(returned, "logits"):
         return returned.logits
     if isinstance(returned, tuple | list) and returned and getattr(returned[0], "ndim", 0) == 2:

@@ -1,7 +1,6 @@
 """Speaker verification: an embedding model, an enrolment clip and a threshold."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,14 +13,14 @@ from cert_lightning.domains.audio import Audio
 from cert_lightning.domains.media import FULL_SCALE, SAMPLE_RATE
 from cert_lightning.models.calibration import SCALE
 from cert_lightning.models.identity import Model
-from cert_lightning.targets.base import Fault, Target
-from cert_lightning.targets.local import as_target
+from cert_lightning.targets.base import Target
+from cert_lightning.targets.wrapping import Wrapping
 
 SHORTEST_SECONDS = 0.25
 ENROLMENT = "enrolment"
 
 
-class Verifier(Target):
+class Verifier(Wrapping):
     """Answers 1, accept, if a clip's embedding has a cosine above `threshold` with the enrolment's, and else 0.
 
     All inputs share the encoder, and so its batches.
@@ -34,21 +33,19 @@ class Verifier(Target):
 
     domain: Audio = Audio()
     classes = ("rejected", "accepted")
-    output = "logits"
 
     def __init__(
         self, encoder: Model | Target, enrolment: Tensor | None = None, threshold: float | None = None
     ) -> None:
-        inner = self.encoder = as_target(encoder)
+        super().__init__(encoder)
         if threshold is None:
-            calibration = getattr(inner.network, "calibration", None)
+            calibration = getattr(self.inner.network, "calibration", None)
             if calibration is None:
                 raise UsageError("this encoder has no stored threshold: give one, for example from cl.calibrate")
             threshold = calibration.threshold
         require(-1 < threshold < 1, f"the threshold is a cosine between -1 and 1, not {threshold}")
         self.threshold = float(threshold)
         self.enrolment = None if enrolment is None else check_speech(enrolment, "the enrolment clip")
-        self.largest_batch, self.concurrency, self.version = inner.largest_batch, inner.concurrency, inner.version
 
     @classmethod
     def around(cls, target: Target, enrolment: Tensor | None = None, threshold: float | None = None) -> "Verifier":
@@ -56,33 +53,20 @@ class Verifier(Target):
         if not isinstance(target, Verifier):
             return cls(target, enrolment, threshold)
         enrolment = target.enrolment if enrolment is None else enrolment
-        return cls(target.encoder, enrolment, target.threshold if threshold is None else threshold)
+        return cls(target.inner, enrolment, target.threshold if threshold is None else threshold)
+
+    @property
+    def encoder(self) -> Target:
+        return self.inner
 
     def __call__(self, clips: Tensor) -> Tensor:
         """The scores of reject and accept, outside an audit."""
         enrolment = self.attach(clips[0], {})[ENROLMENT].to(clips.device)
         return self.decide(self.predict(clips), {ENROLMENT: self.predict(enrolment[None])})
 
-    def predict(self, batch: Tensor) -> Any:
-        return self.encoder.predict(batch)
-
     def identity(self) -> dict[str, Any]:
         enrolment = None if self.enrolment is None else digest(self.enrolment)
-        return self.encoder.identity() | {"threshold": self.threshold, ENROLMENT: enrolment}
-
-    def fault(self, error: Exception) -> Fault:
-        return self.encoder.fault(error)
-
-    def to(self, device: torch.device) -> None:
-        self.encoder.to(device)
-
-    def variants(self) -> Iterator[None]:
-        for _ in self.encoder.variants():
-            self.device = self.encoder.device
-            yield
-
-    def use_faster_copy(self, wanted: bool) -> bool:
-        return self.encoder.use_faster_copy(wanted)
+        return self.inner.identity() | {"threshold": self.threshold, ENROLMENT: enrolment}
 
     def attach(self, clean: Tensor, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         check_speech(clean)
@@ -100,11 +84,6 @@ class Verifier(Target):
         fits = embeddings.numel() > rows and (rows == 1 or len(embeddings) == rows)
         require(fits, f"for {rows} clips the encoder must return {rows} embeddings, not {tuple(embeddings.shape)}")
         return embeddings.reshape(rows, -1)
-
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        with self.encoder.serving(), super().serving():
-            yield
 
 
 def check_speech(clip: Tensor, what: str = "the clip") -> Tensor:

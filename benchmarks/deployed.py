@@ -3,6 +3,7 @@
 python benchmarks/deployed.py
 """
 
+import multiprocessing
 import random
 import sys
 import tempfile
@@ -22,22 +23,29 @@ LATENCY, FAULTS, CONNECTIONS = 0.1, 0.02, 16
 
 
 def service(network: torch.nn.Module) -> None:
-    inputs, options = cifar(network, 24), {"budget": 500, "referee_samples": 50}
-    with Service(
+    inputs, options = cifar(network, 32), {"budget": 500, "referee_samples": 50}
+    server = Service(
         torch.no_grad()(lambda body: network(decoded(body))[0].tolist()),
         lambda _: (503, {}, "") if random.random() < FAULTS else None,
         LATENCY,
-    ) as served:
+    )
+    process = multiprocessing.get_context("fork").Process(target=server.serve_forever)
+    process.start()
+    try:
         start = time.perf_counter()
-        remote = cl.evaluate(cl.targets.HTTP(served.url, concurrency=CONNECTIONS), *inputs, **options)
-        busy = len(served.requests) * LATENCY / CONNECTIONS / (time.perf_counter() - start)
+        remote = cl.evaluate(cl.targets.HTTP(server.url, concurrency=CONNECTIONS), *inputs, **options)
+        elapsed = time.perf_counter() - start
+    finally:
+        process.kill()
+    requests = sum(record.queries + record.overhead + record.retries for record in remote)
+    busy = requests * LATENCY / CONNECTIONS / elapsed  # the service's own computing is not counted as busy
     local = cl.evaluate(lambda batch: network(batch), *inputs, **options, batch_size=1)
     same = sum(
         (a.status, a.queries, a.distance) == (b.status, b.queries, b.distance)
         for a, b in zip(remote, local, strict=True)
     )
     print_row("Requests", "Retries", "Connections busy", "Records as from the local model")
-    print_row(len(served.requests), sum(record.retries for record in remote), f"{busy:.0%}", f"{same} of {len(local)}")
+    print_row(requests, sum(record.retries for record in remote), f"{busy:.0%}", f"{same} of {len(local)}")
 
 
 def onnx(network: torch.nn.Module, folder: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-RUNGS = (0, 0.001, 0.01, 0.1, 1)  # how much farther than the nearest, as a share of its distance
+RUNGS = (0, 0.001, 0.02, 0.1, 0.3, 1, 3)  # how much farther than the nearest, as a share of its distance
 PROMISING = 3
 
 

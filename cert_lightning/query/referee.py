@@ -17,7 +17,8 @@ FIRST_DRAWS = 3
 RANDOM_DRAWS = 40
 RECHECKS = (1, 1, 2, 4, 8)  # in groups, so that a lucky draw costs few queries
 CHOOSING_DRAWS = sum(RECHECKS)
-MOST_ROWS = 4 * RANDOM_DRAWS + 10 * CHOOSING_DRAWS + 30  # for one input, among up to ten candidates
+MOST_ROWS = 4 * RANDOM_DRAWS + 12 * CHOOSING_DRAWS + 30  # for one input, with up to 12 candidates
+RELIABLE = 0.75  # the frequency that an example needs where there is no bound, and nearness is the result
 
 
 class Redraws:
@@ -131,11 +132,11 @@ class Referee:
 
     def _choose(self, goal: Goal) -> Job[tuple[Candidate, float]]:
         """The candidate that meets the goal most often, and of those the nearest."""
-        frequencies = {}
+        frequencies, enough = {}, RELIABLE if self.bound.epsilon is None else 1
         for candidate in self.candidates[goal].nearest_first():
             labels = yield from self.redraws.labels(candidate.example, self.redraws.choosing)
             frequencies[candidate] = _frequency(goal, labels)
-            if frequencies[candidate] == 1:
+            if frequencies[candidate] >= enough:
                 break
         return max(frequencies.items(), key=lambda pair: pair[1])
 

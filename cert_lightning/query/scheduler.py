@@ -12,6 +12,7 @@ from torch import Tensor
 from cert_lightning.query.connection import Connection
 from cert_lightning.targets.base import Fault, Reply
 
+WAITING_BATCHES = 3  # for each in flight
 TRIES_ALONE = 2  # that a request's rows get after a batch that they were in has failed
 
 Result = TypeVar("Result")
@@ -57,7 +58,7 @@ class Scheduler(Generic[Result]):
     """Starts a job only when the others cannot fill a batch, so the pool is as small as it can be."""
 
     def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+        self.connection, self.concurrency = connection, connection.target.concurrency
         self.queue: deque[Part] = deque()
         self.queued_rows = 0
         self.in_flight: dict[Future[Reply], list[Part]] = {}
@@ -66,20 +67,21 @@ class Scheduler(Generic[Result]):
         """Each job's result, as soon as it ends. None among the jobs holds the next back for a while."""
         jobs = iter(jobs)
         while True:
-            while not self._can_fill_a_batch() and (job := next(jobs, None)):
+            while not self._has_enough() and (job := next(jobs, None)):
                 yield from self._resume(job)
-            if self.queue and len(self.in_flight) < self.connection.target.concurrency:
-                self._send(self._next_batch())
-                if len(self.in_flight) < self.connection.target.concurrency:
-                    continue
+            self._fill()
             if not self.in_flight:
                 return
-            done = (
-                list(self.in_flight) if len(self.in_flight) == 1 else wait(self.in_flight, None, FIRST_COMPLETED).done
-            )
-            for future in done:
-                for job in self._receive(self.in_flight.pop(future), future.result()):
-                    yield from self._resume(job)
+            done = list(self.in_flight) if self.concurrency == 1 else wait(self.in_flight, None, FIRST_COMPLETED).done
+            ready = [job for future in done for job in self._receive(self.in_flight.pop(future), future.result())]
+            if self.concurrency > 1:  # the target need not wait while the jobs work
+                self._fill()
+            for job in ready:
+                yield from self._resume(job)
+
+    def _fill(self) -> None:
+        while self.queue and len(self.in_flight) < self.concurrency:
+            self._send(self._next_batch())
 
     def _resume(self, job: Job[Result]) -> Iterator[Result]:
         try:
@@ -90,8 +92,10 @@ class Scheduler(Generic[Result]):
         except StopIteration as end:
             yield end.value
 
-    def _can_fill_a_batch(self) -> bool:
-        return bool(self.queue) and self.queued_rows >= self._capacity()
+    def _has_enough(self) -> bool:
+        """With batches in flight more jobs run side by side, so that the last few do not leave the target idle."""
+        batches = 1 if self.concurrency == 1 else WAITING_BATCHES * self.concurrency
+        return bool(self.queue) and self.queued_rows >= batches * self._capacity()
 
     def _capacity(self) -> int:
         oldest = self.queue[0]

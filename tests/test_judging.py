@@ -321,3 +321,12 @@ def test_verify_is_inconclusive_on_few_samples_or_behind_a_rejecting_detector(cl
 def test_the_command_says_at_the_start_that_p_can_hardly_be_proved(tmp_path, capsys):
     main([*map(str, own_photos(tmp_path, 1)), "--model.attack.p=0.95"])
     assert capsys.readouterr().err.startswith("warning: a budget of 200 can hardly prove p = 0.95")
+
+
+def test_answers_that_go_missing_at_random_do_not_add_to_the_accuracy():
+    lost = Coin(0.3)
+
+    def model(batch):
+        return Halfspace()(batch).argmax(1).masked_fill(lost(batch), -1)
+
+    assert accuracy(cl.evaluate(model, *grey(4), attack=UniformBox(epsilon=0.3), budget=100)) == 0

@@ -329,5 +329,7 @@ def test_the_true_label_is_pushed_out_of_the_top_k(attack, tmp_path):
             checked = cl.verify(certificate, linear, seed=0)
             assert certificate.goal.top_k == 3
             assert checked.successes / 1000 == pytest.approx(float(rate), abs=0.07)
+    two_shown = cl.targets.Function(lambda batch: linear(batch).topk(2), classes=list("abcdefghij"))
+    assert not any(record.fooled for record in cl.evaluate(two_shown, IMAGES, attack=attack, top_k=3, budget=100))
     with pytest.raises(cl.UsageError, match="top_k needs the scores"):
         cl.evaluate(lambda batch: linear(batch).argmax(1), IMAGES, top_k=3)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 NO_ANSWER = -1  # an abstention, a rejection or a NaN
-TIE, LARGE = 1e-3, 1e9
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,9 @@ class Goal:
         ranked = scores.clone()
         ranked[:, self.label] = -torch.inf
         best = ranked.topk(self.top_k).values
-        lead = (scores[:, self.label] - best[:, -1]).nan_to_num(-1, LARGE, -LARGE)
-        ranked[:, self.label] = best[:, 0] + lead.where(lead != 0, -TIE)  # a top k hides its other classes in a tie
+        lead = scores[:, self.label] - best[:, -1]
+        # A reply that shows fewer than k classes hides the others in a tie, and so gives no answer.
+        ranked[:, self.label] = best[:, 0] + lead.masked_fill_(lead == 0, torch.nan)
         return ranked
 
     def is_met(self, label: int) -> bool:

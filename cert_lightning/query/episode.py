@@ -139,8 +139,7 @@ class Episode:
         if top_k > 1 and self.item.label is not None:
             self.oracle.goal = Goal(self.item.label, top_k=top_k)
         prediction = int((yield from redraws.usual(self.oracle.clean)).mode().values)
-        may_abstain = self.stage.connection.target.abstains or self.oracle.may_abstain
-        require(prediction != NO_ANSWER or may_abstain, "the model gives NaN or no answer for the clean input")
+        require(prediction != NO_ANSWER or redraws.is_declared, "the model gives NaN or no answer for the clean input")
         self.record.prediction = prediction
         if prediction == NO_ANSWER or self.item.label not in (None, prediction):
             return None

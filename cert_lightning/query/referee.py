@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cert_lightning.certify.goal import Goal
+from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.query.candidates import Candidate, Candidates
 from cert_lightning.query.oracle import Answers, Oracle
 from cert_lightning.query.record import Record
@@ -29,6 +29,7 @@ class Redraws:
         self.oracle, share = oracle, min(1, allowance / MOST_ROWS)
         self.measuring, self.choosing = max(FIRST_DRAWS, int(share * RANDOM_DRAWS)), max(1, int(share * CHOOSING_DRAWS))
         self.random = oracle.connection.random or any(defense.random for defense in oracle.defenses)
+        self.is_declared = oracle.may_abstain or oracle.connection.target.abstains  # whether no answer is a refusal
         self.shows_scores = False
 
     def usual(self, example: Tensor) -> Job[Tensor]:
@@ -38,17 +39,23 @@ class Redraws:
         self.random |= not same_outputs(outputs, outputs[:1])
         if self.random and self.measuring > FIRST_DRAWS:
             outputs = torch.cat([outputs, (yield from self.oracle.repeat(example, self.measuring - FIRST_DRAWS))])
-        return labels_of(outputs)
+        return self._answered(outputs)
 
     def labels(self, example: Tensor, if_random: int, otherwise: int = FIRST_DRAWS) -> Job[Tensor]:
         """A deterministic model gets the example alone, since its rounding may depend on the batch."""
         if not self.random:
             count = 1 if self.shows_scores else otherwise  # labels that repeat are weaker proof than scores that do
-            labels = labels_of((yield from self.oracle.repeat(example, count, alone=True)))
+            labels = self._answered((yield from self.oracle.repeat(example, count, alone=True)))
             self.random = len(labels.unique()) > 1
             if not self.random:
                 return labels
-        return labels_of((yield from self.oracle.repeat(example, if_random)))
+        return self._answered((yield from self.oracle.repeat(example, if_random)))
+
+    def _answered(self, outputs: Tensor) -> Tensor:
+        """The labels, without the draws that got none for no declared reason, unless that is all of them."""
+        labels = labels_of(outputs)
+        answered = labels[labels != NO_ANSWER]
+        return labels if self.is_declared or not len(answered) else answered
 
 
 class Referee:
@@ -103,7 +110,8 @@ class Referee:
             labels = yield from self.redraws.labels(candidate.example, draws)
             if not self.redraws.random and not goal.met(labels).any():  # a fluke of the batch, or a rare draw?
                 labels = yield from self.redraws.labels(candidate.example, draws, draws)
-            if self.redraws.random or goal.met(labels).all():
+            is_measured = self.redraws.is_declared or (labels != NO_ANSWER).any()
+            if (self.redraws.random and is_measured) or goal.met(labels).all():
                 yield from self._keep(candidate, labels)
                 return _frequency(self.goal, labels) >= 0.5
         return False

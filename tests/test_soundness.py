@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -23,8 +24,8 @@ def is_within_alpha(false_claims, runs=RUNS):
     return stats.binomtest(false_claims, runs, ALPHA, alternative="greater").pvalue > 0.01
 
 
-def certificates(model, search, budget, runs=RUNS):
-    attack = cl.attacks.Certifiable(P, alpha=ALPHA, search=search)
+def certificates(model, search, budget, runs=RUNS, **settings):
+    attack = cl.attacks.Certifiable(P, alpha=ALPHA, search=search, **settings)
     records = cl.evaluate(model, *grey(runs, TINY), attack=attack, budget=budget, referee_samples=0, batch_size=256)
     assert all(record.attacked for record in records)
     return [record.certificate for record in records if record.certificate]
@@ -82,6 +83,44 @@ def test_claims_about_a_linear_model_hold(search):
     assert is_within_alpha(int((rates < P).sum()))
     assert is_within_alpha(int((rates < [certificate.lower_bound for certificate in issued]).sum()))
     assert np.median(rates) < 0.4  # the search pressed toward p, where a fault would show
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_a_bounded_sampler_fooled_just_less_often_than_p_is_rarely_certified(norm):
+    """The search goes on trying until its budget is spent."""
+    assert is_within_alpha(len(certificates(Coin(0.099), "guided", 300, norm=norm, epsilon=0.2)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "gap"),
+    [
+        ({"norm": "l2", "epsilon": 0.1}, 0.087),
+        ({"norm": "linf", "epsilon": 0.03}, 0.087),
+        ({"norm": "linf", "epsilon": 0.03, "feedback": "scores"}, 0.087),
+        ({"feedback": "scores"}, 0.1),
+    ],
+    ids=["l2", "linf", "linf-scores", "scores"],
+)
+def test_claims_hold_within_a_bound_and_from_scores(settings, gap):
+    """The plane is barely in reach, so many centres have rates near p. Projection leaves no closed form for them."""
+    model, generator = Halfspace(TINY, gap=gap), torch.Generator()
+    issued = certificates(model, "guided", 300, runs=100, **settings)
+    rates = np.array([(model.margin(each.sampler.draw(4000, generator)) > 0).double().mean() for each in issued])
+    assert len(issued) >= 30
+    assert is_within_alpha(int((rates < [certificate.lower_bound for certificate in issued]).sum()), 100)
+    assert rates.min() < 0.4
+
+
+def test_the_certifier_counts_labels_that_the_logarithms_of_the_scores_would_confuse():
+    """Class 1 always wins, by the least amount that float32 can hold."""
+    scores = torch.full((12,), 0.08)
+    scores[:2] = 0.1
+    scores[1] = scores[1].nextafter(torch.tensor(1.0))
+    assert scores.log().argmax() == 0
+    attack = cl.attacks.Certifiable(feedback="scores")
+    target = cl.targets.Function(lambda inputs: scores.expand(len(inputs), -1), output="probabilities")
+    (record,) = cl.evaluate(target, grey(1, TINY)[0], attack=attack, budget=100, referee_samples=0)
+    assert (record.status, record.certificate) == ("abstained", None)
 
 
 @pytest.mark.parametrize(("p", "expected"), [(0.1, 0.15), (0.1, 0.6), (0.9, 0.97)])

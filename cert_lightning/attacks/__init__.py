@@ -2,10 +2,12 @@
 
 from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.certifiable.certifier import Certifier
-from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import GeometricShifting, PaperSearch
 from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.controls import RandomSearch, WithNoise
+from cert_lightning.attacks.guided.attack import Guided
+from cert_lightning.attacks.guided.search import GuidedSearch
+from cert_lightning.attacks.label.adba import ADBA
 from cert_lightning.attacks.label.boundary import Boundary
 from cert_lightning.attacks.label.cgba import CGBA
 from cert_lightning.attacks.label.geoda import GeoDA
@@ -18,6 +20,7 @@ from cert_lightning.attacks.label.sign_flip import SignFlip
 from cert_lightning.attacks.label.sign_opt import SignOpt
 from cert_lightning.attacks.label.sparse_evo import SparseEvo
 from cert_lightning.attacks.label.surfree import SurFree
+from cert_lightning.attacks.label.ttba import TtBA
 from cert_lightning.attacks.score.bandit import Bandit
 from cert_lightning.attacks.score.nes import NES
 from cert_lightning.attacks.score.parsimonious import Parsimonious
@@ -28,6 +31,7 @@ from cert_lightning.attacks.score.zo_signsgd import ZOSignSGD
 from cert_lightning.query.attack import Attack, Problem
 
 __all__ = [
+    "ADBA",
     "CGBA",
     "NES",
     "QEBA",
@@ -38,6 +42,7 @@ __all__ = [
     "Certifier",
     "GeoDA",
     "GeometricShifting",
+    "Guided",
     "GuidedSearch",
     "HopSkipJump",
     "Opt",
@@ -55,6 +60,7 @@ __all__ = [
     "SparseEvo",
     "Square",
     "SurFree",
+    "TtBA",
     "WithNoise",
     "ZOSignSGD",
 ]

@@ -1,7 +1,7 @@
 """Controls, which show how much of an attack's success is owed to noise alone."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from cert_lightning.attacks.vectors import units
 from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.core.errors import require
+from cert_lightning.models.identity import Model
 from cert_lightning.query.attack import Attack, Problem, Steps
 
 
@@ -41,6 +42,15 @@ class WithNoise(Attack):
         require(not attack.certifies, "a certificate would not cover the added noise: set the attack's own noise")
         self.attack, self.noise, self.epsilon = attack, noise, epsilon
         self.feedback, self.has_targeted_form = attack.feedback, attack.has_targeted_form
+
+    def meet(self, network: Model | None) -> None:
+        self.attack.meet(network)
+
+    def to(self, device: torch.device) -> None:
+        self.attack.to(device)
+
+    def surrogate_identity(self) -> dict[str, Any] | None:
+        return self.attack.surrogate_identity()
 
     def check_input(self, example: Tensor) -> None:
         self.attack.check_input(example)

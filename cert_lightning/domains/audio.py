@@ -38,7 +38,7 @@ class Audio(Domain):
 
     def probe_basis(self, clean: Tensor, generator: Generator, from_example: bool) -> ProbeBasis:
         has_sound = len(clean) >= SAMPLE_RATE // 4 and clean.max() > clean.min()
-        return Equalizer(clean, generator, from_example) if has_sound else ProbeBasis(clean, generator)
+        return (Equalizer if has_sound else ProbeBasis)(clean, generator, from_example)
 
     def snr(self, clean: Tensor, example: Tensor) -> float | None:
         signal, noise = float(clean.norm()), float(example.dist(clean))

@@ -62,7 +62,7 @@ class Domain(ABC):
 
     def probe_basis(self, clean: Tensor, generator: Generator, from_example: bool) -> ProbeBasis:
         """The random directions in which to probe around `clean`, for a search that may start from an example."""
-        return ProbeBasis(clean, generator)
+        return ProbeBasis(clean, generator, from_example)
 
     @abstractmethod
     def check_shape(self, shape: tuple[int, ...]) -> None: ...

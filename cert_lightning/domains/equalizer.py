@@ -8,21 +8,23 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 from torch import Generator, Tensor
 
 from cert_lightning.domains.media import SAMPLE_RATE
-from cert_lightning.domains.probes import TINY, ProbeBasis, units
+from cert_lightning.domains.probes import LAYERS, TINY, ProbeBasis, units
 
 FILTERS = 48  # equally wide on the mel scale
 CELL = 1024  # samples that share a gain
 MEL_BEND = 700  # hertz
-SHARE_OF_RAYS = 0.25  # at first. The rest are noise.
+SOUND_PRIOR, SOUND_VARIANCE = 0.7, 0.3  # of the logarithm of the sensitivity, beside noise
+MODULATION_PRIOR = -0.4  # beside the sound
 FOCUS = 0.35  # how strongly probes keep to where the direction is
 STALE = 0.5  # the cosine with the direction that was split, below which it is split again
 
 
 class Equalizer(ProbeBasis):
-    """All probes are of the clip's own sound. For rays it competes with the bands of noise, as the last few.
+    """Adds the clip's own sound as the last family. Noise can give a first ray, but never probes.
 
     From an example, the ray is the way to another voice, of which little is needed. Its probes vary that way's parts.
     """
@@ -30,21 +32,22 @@ class Equalizer(ProbeBasis):
     def __init__(self, clip: Tensor, generator: Generator, from_example: bool) -> None:
         super().__init__(clip, generator)
         self.parts, self.from_example, self.way = _split(clip), from_example, torch.zeros_like(clip)
-        self.noise_bands = len(self.dimensions)
-        own_bands = round(self.noise_bands * SHARE_OF_RAYS / (1 - SHARE_OF_RAYS))
-        self.dimensions = np.r_[self.dimensions, [FILTERS * len(self.parts)] * own_bands]
+        self.sound = len(self.prior)
+        self.prior = np.r_[np.zeros(self.sound - LAYERS), [MODULATION_PRIOR] * LAYERS, SOUND_PRIOR]
+        self.covariance = block_diag(self.covariance, SOUND_VARIANCE)
+        self.turns, self.starts = np.r_[self.turns & ~self.starts, True], np.r_[self.starts, True]
 
-    def draw(self, bands: NDArray[np.intp], near: Tensor | None = None) -> Tensor:
-        if near is not None:
-            return self._sounds(len(bands), self._focus(near))
-        noisy = bands[bands < self.noise_bands]
-        noises = [super().draw(noisy)] if len(noisy) else []
-        return torch.cat([*noises, self._sounds(len(bands) - len(noisy), 1.0)])
+    def draw(self, families: NDArray[np.intp], near: Tensor | None = None) -> Tensor:
+        others = families[families < self.sound]
+        drawn = [super().draw(others, near)] if len(others) else []
+        if sounds := len(families) - len(others):
+            drawn.append(self._sounds(sounds, 1.0 if near is None else self._focus(near)))
+        return torch.cat(drawn)
 
     def _sounds(self, count: int, weights: Tensor | float) -> Tensor:
         gains = torch.randn(count, *self.parts.shape[:2], generator=self.generator).mul_(weights)
-        sounds = gains.transpose(0, 1).bmm(self.parts).transpose(0, 1).flatten(1)[:, : self.shape[0]].contiguous()
-        return units(sounds) if count else sounds
+        sounds = gains.transpose(0, 1).bmm(self.parts).transpose(0, 1).flatten(1)
+        return units(sounds[:, : len(self.clean)].contiguous())
 
     def _focus(self, direction: Tensor) -> Tensor:
         if self.from_example and direction @ self.way < STALE:

@@ -6,6 +6,7 @@ from typing import Any
 from cert_lightning.core.errors import require
 
 CERTIFIABLE = "cert_lightning.attacks.Certifiable"
+SEARCH = "model.attack.search."
 # Settings that an attack gained after format 1, with the defaults under which it works as it did.
 LATER_DEFAULTS: dict[str, dict[str, Any]] = {
     CERTIFIABLE: {"model.attack.norm": "l2", "model.attack.feedback": "labels"}
@@ -27,4 +28,6 @@ def upgraded_settings(manifest: dict[str, Any], current: dict[str, Any], folder:
             f"cannot resume {folder}: its epsilon bounded only the centre, and now bounds every sample. "
             "Finish it with --model.attack.epsilon null, or choose another --run_dir",
         )
+        if settings.get(f"{SEARCH}class_path") == "cert_lightning.attacks.GuidedSearch":  # it had no settings
+            settings = {key: value for key, value in current.items() if key.startswith(SEARCH)} | settings
     return settings

@@ -13,6 +13,7 @@ from cert_lightning.certify.bound import Norm
 from cert_lightning.certify.goal import Goal
 from cert_lightning.core.configured import Configured
 from cert_lightning.domains.base import Domain
+from cert_lightning.models.identity import Model
 from cert_lightning.query.certificate import Certificate
 
 Result = TypeVar("Result")
@@ -38,7 +39,7 @@ class Problem:
     target: dict[str, Any]  # the model's identity, for a certificate to name
     run_size: int  # the number of inputs in the run
     attached: dict[str, Tensor]  # for a certificate to hold. The attacker does not know it.
-    independently: Callable[[], AbstractContextManager[None]]  # queries made inside it share no draw or statistic
+    independently: Callable[[], AbstractContextManager[None]]  # queries inside it share nothing, and get labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,9 @@ class Attack(Configured, ABC):
 
     def check_input(self, example: Tensor) -> None:
         """Refuse inputs of a kind that the attack cannot handle."""
+
+    def meet(self, network: Model | None) -> None:
+        """What gives the target's gradients, if anything does. Only a white-box reference may keep it."""
 
     def to(self, device: torch.device) -> None:
         """Move any network that it loaded by name."""

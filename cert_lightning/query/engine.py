@@ -107,6 +107,7 @@ class Engine:
         target.attach(example, item.attached())
         checks.check(self.connection, example, domain, settings.rounded)
         parts: list[Attack | Guard] = [settings.attack, *settings.defenses, *settings.detectors]
+        settings.attack.meet(target.network)
         with refusing_training_mode():
             for part in parts:
                 part.to(target.device)

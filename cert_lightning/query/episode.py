@@ -185,7 +185,8 @@ class Episode:
                 return _end(steps)
             if len(answers.received) < len(queries):
                 return _end(steps)
-            feedback = answers.labels if attack.feedback == "labels" else self._scores(answers.outputs)
+            gets_labels = attack.feedback == "labels" or self.oracle.is_evidence
+            feedback = answers.labels if gets_labels else self._scores(answers.outputs)
 
     def _scores(self, outputs: Tensor) -> Tensor:
         """On the scale of logits, unless a defense has made something else of them."""

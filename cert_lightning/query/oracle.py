@@ -48,7 +48,7 @@ class Oracle:
         self.attached: dict[str, Tensor] = {}
         self._attached_outputs: dict[str, Tensor] = {}
         self._attack_noise, self._referee_noise = stream("defense"), stream("defense for the referee")
-        self._is_evidence = False
+        self.is_evidence = False
         self.goal: Goal | None = None  # for a top k, once the input's label is known
 
     def open(self, clean: Tensor, given: Mapping[str, Tensor]) -> Job[None]:
@@ -67,11 +67,11 @@ class Oracle:
     @contextmanager
     def independently(self) -> Iterator[None]:
         """Queries made inside this are evidence: where rows might share anything, each goes by itself."""
-        self._is_evidence = True
+        self.is_evidence = True
         try:
             yield
         finally:
-            self._is_evidence = False
+            self.is_evidence = False
 
     def query(self, queries: Tensor) -> Job[Answers]:
         """Bill as many of an attack's queries as the budget allows."""
@@ -83,9 +83,9 @@ class Oracle:
         received = self.admit((queries[:remaining] if len(queries) > remaining else queries).detach().float())
         rejected = self.inspect(received) if self.monitor.watchers else None
         overhead, noise = ledger.overhead, self._attack_noise
-        alone = self._is_evidence and self.connection.output == "labels"  # labels can hide that rows share something
+        alone = self.is_evidence and self.connection.output == "labels"  # labels can hide that rows share something
         try:
-            outputs = yield from self._behind(0, noise, self._is_evidence, alone)(received)
+            outputs = yield from self._behind(0, noise, self.is_evidence, alone)(received)
         except Exception:  # only what reached the model is billed
             ledger.bill(min(len(received), seen := ledger.overhead - overhead), seen)
             raise

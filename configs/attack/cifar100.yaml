@@ -7,7 +7,6 @@ model:
     init_args:
       p: 0.1
       alpha: 0.001
-      noise: {class_path: Gaussian, init_args: {sigma: 0.025}}
   budget: 1000
 data:
   class_path: CIFAR100

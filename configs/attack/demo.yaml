@@ -6,7 +6,6 @@ model:
     init_args:
       p: 0.1
       alpha: 0.001
-      noise: {class_path: Gaussian, init_args: {sigma: 0.025}}
       surrogate: timm/resnet34.tv_in1k
   budget: 150
 data:

@@ -1,5 +1,6 @@
 """The certifiable attack (Hong et al., 2024): search for a centre, and certify it."""
 
+import math
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -7,13 +8,14 @@ from functools import cache
 from typing import Any, Literal
 
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier, level_of_try
-from cert_lightning.attacks.certifiable.guided import GuidedSearch
 from cert_lightning.attacks.certifiable.paper import PaperSearch
 from cert_lightning.attacks.certifiable.search import Search
-from cert_lightning.attacks.certifiable.surrogate import Surrogate
+from cert_lightning.attacks.certifiable.surrogate import Sources, as_surrogate
+from cert_lightning.attacks.guided.search import GuidedSearch
 from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.noise import Gaussian, Noise
 from cert_lightning.certify.sampler import Sampler, usual_steps
@@ -24,6 +26,8 @@ from cert_lightning.models.identity import Model
 from cert_lightning.query.attack import Attack, AttackEnded, Outcome, Problem, Steps
 
 DEFAULT_NOISE = Gaussian(0.025)
+NOISE_SHARE = 0.27  # of epsilon, for the length of the default noise within a bound
+MOVED_VALUES = 32  # which that noise moves to another level of the grid, at the least
 GOOD_CENTER = 0.4  # fails this share of the times that p allows
 SEARCHES: dict[str, type[Search]] = {"guided": GuidedSearch, "paper": PaperSearch}
 
@@ -33,14 +37,16 @@ class Certifiable(Attack):
 
     Args:
         p: The success probability to prove.
-        noise: The distribution around the centre, by default Gaussian with sigma 0.025.
+        noise: The distribution around the centre, by default Gaussian: of sigma 0.025, or a little over a quarter
+            of epsilon long.
         alpha: The chance of a false certificate, over the whole run for one input.
         search: How the centre is found.
-        surrogate: A model of the attacker's own that guides the search, or its name.
+        surrogate: Models of the attacker's own, or their names. "target" is the white-box reference.
         epsilon: Every sample lies this near the input, after rounding. Without it the result is a distance.
         share_alpha: Divide alpha among the inputs, so that it covers all certificates together.
         denoiser: Denoises every sample, and is part of the certificate. A name gives its one-step form.
         norm: The norm of epsilon, by default l2.
+        feedback: Whether the search sees only labels, or also scores. The certifier counts labels.
     """
 
     certifies = True
@@ -51,11 +57,12 @@ class Certifiable(Attack):
         noise: Noise | None = None,
         alpha: float = 0.001,
         search: Literal["guided", "paper"] | Search = "guided",
-        surrogate: str | Model | None = None,
+        surrogate: Sources | None = None,
         epsilon: float | None = None,
         share_alpha: bool = False,
         denoiser: DiffusionDenoiser | str | None = None,
         norm: Literal["l2", "linf"] | None = None,
+        feedback: Literal["labels", "scores"] = "labels",
     ) -> None:
         require(0 < p < 1, f"p must lie strictly between 0 and 1, not {p}")
         require(0 < alpha < 1, f"alpha must lie strictly between 0 and 1, not {alpha}")
@@ -65,12 +72,15 @@ class Certifiable(Attack):
             f"noise must be a family such as Gaussian(0.025), not {noise}",
         )
         require(isinstance(search, Search) or search in SEARCHES, f"search must be one of {', '.join(SEARCHES)}")
+        require(feedback in ("labels", "scores"), f"feedback must be labels or scores, not {feedback!r}")
         self.p, self.alpha, self.epsilon, self.share_alpha = p, alpha, epsilon, share_alpha
         self.norm = norm or "l2"
         self.bound = Bound(self.norm, epsilon)
-        self.noise = noise or DEFAULT_NOISE
+        self.noise, self.feedback = noise or DEFAULT_NOISE, feedback
+        self.noise_follows_radius = noise is None and epsilon is not None
         self.search = SEARCHES[search]() if isinstance(search, str) else search
-        self.surrogate = self.search.choose_surrogate(None if surrogate is None else Surrogate(surrogate))
+        require(feedback == "labels" or self.search.takes_scores, f"{type(self.search).__name__} uses only labels")
+        self.surrogate = self.search.choose_surrogate(as_surrogate(surrogate))
         self.denoiser = DiffusionDenoiser(denoiser) if isinstance(denoiser, str) else denoiser
 
     def check(self, budget: int, run_size: int) -> None:
@@ -93,6 +103,10 @@ class Certifiable(Attack):
         if self.denoiser:
             self.denoiser.auxiliary.check(example)
 
+    def meet(self, network: Model | None) -> None:
+        if self.surrogate:
+            self.surrogate.meet(network)
+
     def to(self, device: torch.device) -> None:
         for auxiliary in (self.surrogate, self.denoiser and self.denoiser.auxiliary):
             if auxiliary:
@@ -110,11 +124,19 @@ class Certifiable(Attack):
         clean, domain = problem.clean, problem.domain
         has_room = self.bound.distances(domain.quantize(clean[None]), clean) <= self.bound.limit
         require(has_room, f"rounding this input to what a file can hold already takes more than {self.epsilon}")
-        sampler = Sampler(clean, clean, domain, usual_steps(self.noise, self.denoiser, self.bound))
-        certifier = Certifier(problem, sampler, self.p, self.risk(problem.run_size))
+        noise = _noise_within(self.bound, clean.numel(), domain.step) if self.noise_follows_radius else self.noise
+        sampler = Sampler(clean, clean, domain, usual_steps(noise, self.denoiser, self.bound))
+        certifier = Certifier(problem, sampler, self.p, self.risk(problem.run_size), self.feedback == "scores")
         certificate, left = None, None
         with suppress(AttackEnded):
             while certificate is None and problem.remaining() not in (0, left):
                 left = problem.remaining()
                 certificate = yield from self.search.run(certifier, self.surrogate)
         return Outcome(certifier.rpqs, certificate)
+
+
+def _noise_within(bound: Bound, values: int, grid_step: float) -> Noise:
+    """It follows the radius, but is never so fine that rounding makes samples alike."""
+    sigma = NOISE_SHARE * (bound.epsilon or 0) / (math.sqrt(values) if bound.norm == "l2" else 1)
+    moved_share = min(MOVED_VALUES / values, 0.5)
+    return Gaussian(max(sigma, grid_step / 2 / float(ndtri(1 - moved_share / 2))))

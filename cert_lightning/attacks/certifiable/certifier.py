@@ -18,8 +18,9 @@ def level_of_try(alpha: float, attempt: int) -> float:
 class Certifier:
     """Tests centres for one input, on samples that nothing else has seen."""
 
-    def __init__(self, problem: Problem, sampler: Sampler, p: float, alpha: float) -> None:
+    def __init__(self, problem: Problem, sampler: Sampler, p: float, alpha: float, scores: bool = False) -> None:
         self.problem, self.p, self.alpha = problem, p, alpha
+        self.scores = scores  # whether the search's own queries get scores. A try's get labels.
         self.sampler, self.noise = sampler, sampler.noise  # the searches draw with it too
         self.generator = problem.stream("certifier")
         self.tries = 0

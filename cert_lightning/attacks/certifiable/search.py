@@ -1,6 +1,7 @@
 """What a search for a centre is."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.certifiable.surrogate import Surrogate
@@ -11,6 +12,8 @@ from cert_lightning.query.certificate import Certificate
 
 class Search(Configured, ABC):
     """It may use its answers in any way: the guarantee rests on the certifier alone."""
+
+    takes_scores: ClassVar[bool] = False
 
     @abstractmethod
     def run(self, certifier: Certifier, surrogate: Surrogate | None) -> Steps[Certificate | None]: ...

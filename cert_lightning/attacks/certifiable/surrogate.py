@@ -1,7 +1,7 @@
 """A model of the attacker's own, whose gradients cost no query."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,9 @@ from cert_lightning.models.inference import exact_inference
 from cert_lightning.models.loading import resolve
 
 GRADIENT_ROWS = 32
+TARGET = "target"
+
+Sources = str | Model | list[str | Model]
 
 
 class Surrogate(Auxiliary):
@@ -36,6 +39,13 @@ class Surrogate(Auxiliary):
         surrogate = cls(network)
         surrogate.size, surrogate.owned = None, True
         return surrogate
+
+    @property
+    def members(self) -> list["Surrogate"]:
+        return [self]
+
+    def meet(self, network: Model | None) -> None:
+        """Only the white-box reference looks at the target."""
 
     def check(self, example: Tensor) -> None:
         try:
@@ -68,6 +78,53 @@ class Surrogate(Auxiliary):
             inputs = F.interpolate(inputs, self.size, mode="bilinear", antialias=True)
         outputs: Tensor = self.model(inputs.to(self.device, copy=True))
         return outputs.reshape(len(inputs), -1).float().cpu()
+
+
+class WhiteBox(Surrogate):
+    """The target's own network, without its defenses. It is a reference, and no black-box attack."""
+
+    def __init__(self) -> None:
+        self.identity = {"name": "the target itself (white box)"}
+
+    def meet(self, network: Model | None) -> None:
+        if network is None:
+            raise UsageError('surrogate "target" needs a classifier that gives gradients')
+        vars(self).update(vars(Surrogate(network)), identity=self.identity)
+        vars(self).pop("model", None)  # an earlier target's
+
+
+class Ensemble(Surrogate):
+    """Several surrogates. The default search weighs each by how well it transfers."""
+
+    def __init__(self, members: list[Surrogate]) -> None:
+        self._members = members
+
+    @property
+    def members(self) -> list[Surrogate]:
+        return self._members
+
+    @property
+    def identity(self) -> dict[str, Any]:  # type: ignore[override]
+        identities = [member.identity for member in self.members]
+        return {"name": " and ".join(each["name"] for each in identities), "members": identities}
+
+    def meet(self, network: Model | None) -> None:
+        for member in self.members:
+            member.meet(network)
+
+    def to(self, device: torch.device) -> None:
+        for member in self.members:
+            member.to(device)
+
+    def check(self, example: Tensor) -> None:
+        for member in self.members:
+            member.check(example)
+
+
+def as_surrogate(sources: Sources | None) -> Surrogate | None:
+    given = list(sources) if isinstance(sources, list | tuple) else [] if sources is None else [sources]
+    members = [WhiteBox() if isinstance(source, str) and source == TARGET else Surrogate(source) for source in given]
+    return Ensemble(members) if len(members) > 1 else next(iter(members), None)
 
 
 def margin(scores: Tensor, goal: Goal) -> Tensor:

@@ -57,6 +57,7 @@ class PaperSearch(Search):
         require(self.samples is None or self.samples > 0, f"an RPQ cannot have {self.samples} samples")
 
     def choose_surrogate(self, given: Surrogate | None) -> Surrogate | None:
+        require(not given or len(given.members) == 1, "the paper's search takes one surrogate")
         if self.localization == "sssp":
             return given or Surrogate.middle_features(SSSP_EXTRACTOR)
         if self.localization == "white-box":

@@ -1,0 +1,1 @@
+"""The default search, which learns from every answer: as an attack of its own, and for the certifiable one."""

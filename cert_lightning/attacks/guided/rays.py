@@ -1,0 +1,86 @@
+"""Rays from the clean input, in either norm, and queries along them."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cert_lightning.attacks.certifiable.certifier import Certifier
+from cert_lightning.attacks.guided.settings import Settings
+from cert_lightning.attacks.score.base import WORST, margins_of
+from cert_lightning.attacks.vectors import shortest_probe, units
+from cert_lightning.certify.bound import Bound
+from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.targets.outputs import labels_of
+
+
+@dataclass(frozen=True, eq=False)
+class Ray:
+    direction: Tensor  # of unit length
+    length: float  # in l2. In l-infinity, that of the way to a corner of the ball.
+    sharpness: float  # in l-infinity, how nearly it keeps to the signs of its direction
+
+
+class Answers(NamedTuple):
+    labels: Tensor
+    fooled: NDArray[np.bool_]
+    margins: NDArray[np.float32] | None  # if scores tell these queries apart
+
+
+class Rays:
+    """The search's only way to query. Given a `certifier`, every query carries fresh noise of the certified kind."""
+
+    def __init__(self, problem: Problem, bound: Bound, settings: Settings, certifier: Certifier | None = None) -> None:
+        self.problem, self.bound, self.settings, self.certifier = problem, bound, settings, certifier
+        self.clean, self.goal, self.domain = problem.clean, problem.goal, problem.domain
+        self.remaining = problem.remaining
+        self.generator = problem.stream("search")
+        self.spent = 0
+
+        self.root = math.sqrt(self.clean.numel())
+        self.unit = self.root if bound.norm == "linf" else 1.0  # the length of a ray to a distance of 1
+        self.diameter = (self.domain.high - self.domain.low) * self.root
+        self.limit = None if bound.epsilon is None else min(bound.epsilon * self.unit, self.diameter)
+        self.first_length = settings.first_length * self.diameter
+        self.noise_width = certifier.noise.width if certifier else 0.0
+        self.shortest = max(self.noise_width, 1e-6 * self.diameter)
+        self.shortest_probe = max(
+            settings.noise_probe * self.noise_width * self.root, shortest_probe(self.clean, problem.resolution)
+        )
+        self.rate = min(max(settings.rate, certifier.p if certifier else 0), settings.highest_rate)
+
+    def points(self, directions: Tensor, lengths: Tensor | float, sharpness: float) -> Tensor:
+        """The ends of rays. In l-infinity each takes a soft sign of its direction, which gains most along it."""
+        if self.bound.norm == "linf":
+            directions = units(directions.clone()).mul_(sharpness).clamp_(-1 / self.root, 1 / self.root)
+        return (directions * lengths).add_(self.clean).clamp_(self.domain.low, self.domain.high)
+
+    def center(self, ray: Ray, length: float) -> Tensor:
+        return self.points(ray.direction[None], length, ray.sharpness)[0]
+
+    def ask(self, points: Tensor) -> Steps[Answers]:
+        if self.certifier:
+            self.certifier.rpqs += 1
+            points = self.certifier.sampler.around(points, self.generator)
+        outputs = yield points
+        self.spent += len(points)
+        labels = labels_of(outputs)
+        return Answers(labels, self.goal.met(labels).numpy(), self._margins(outputs) if outputs.ndim > 1 else None)
+
+    def successes(self, center: Tensor, count: int = 1) -> Steps[int]:
+        answers = yield from self.ask(center.expand(count, *center.shape))
+        return int(answers.fooled.sum())
+
+    def _margins(self, scores: Tensor) -> NDArray[np.float32] | None:
+        """A refused query has none, and nor has one whose top k leaves out the target class."""
+        margins = margins_of(self.goal, scores)
+        known = np.abs(margins) < -WORST / 2
+        if self.goal.target is not None:
+            known &= (torch.eq(scores, scores[:, self.goal.target, None]).sum(1) == 1).numpy()
+        if known.sum() <= len(known) / 2:
+            return None
+        return np.where(known, margins, margins[known].mean())

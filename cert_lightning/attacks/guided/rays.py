@@ -48,9 +48,8 @@ class Rays:
         self.first_length = settings.first_length * self.diameter
         self.noise_width = certifier.noise.width if certifier else 0.0
         self.shortest = max(self.noise_width, 1e-6 * self.diameter)
-        self.shortest_probe = max(
-            settings.noise_probe * self.noise_width * self.root, shortest_probe(self.clean, problem.resolution)
-        )
+        above_rounding = shortest_probe(self.clean, problem.resolution) / 2  # a centre off the grid dithers them
+        self.shortest_probe = max(settings.noise_probe * self.noise_width * self.root, above_rounding)
         self.rate = min(max(settings.rate, certifier.p if certifier else 0), settings.highest_rate)
 
     def points(self, directions: Tensor, lengths: Tensor | float, sharpness: float) -> Tensor:

@@ -69,11 +69,11 @@ class Settings:
     block: int = 16
     batch: int = 4
     score_batch: int = 8
-    step_size: float = 1.45
+    step_size: float = 1.3
     delay: int = 20
     targeted_delay: int = 300
-    probe_size: float = 3.4
-    longest_probe: float = 0.8
+    probe_size: float = 3.7
+    longest_probe: float = 0.9
     noise_probe: float = 0.4
     rate: float = 0.3
     highest_rate: float = 0.85

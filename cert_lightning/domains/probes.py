@@ -15,12 +15,12 @@ Augmentation = Callable[[Tensor], Tensor]
 TINY = 1e-20
 TOP_EDGES = (1.15, 0.75)  # 1 is the highest frequency along an axis; above 1.15 lie the checkerboards
 BAND_RATIO = 1.7
-LOWEST_CYCLES = 4  # below about this many cycles across the input there is one band
+LOWEST_CYCLES = 4  # below about this many cycles across the input there is one band, and then the constant
 GRATING_BANDS = 3  # the finest, where one frequency upsets a network more than a mixture does
 COLOURS = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))  # brightness, red-blue, green-magenta
 LAYER_EDGES = (3.4, 1.05)  # between fine, middle and coarse detail, in half cycles over the root of the side
 LAYERS = len(LAYER_EDGES) + 1
-CENTER_BIAS = 5
+CENTER_BIAS = 4
 FOCUS = 0.2  # how strongly probes keep to where the direction is
 CELLS = (3, 5, 8)  # regions along each side of an image
 WARP = 0.1  # the most that an entry of a copy's affine map changes
@@ -122,7 +122,7 @@ def _filters(height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
     edges = list(TOP_EDGES)
     while edges[-1] * side > 2 * LOWEST_CYCLES:
         edges.append(edges[-1] / BAND_RATIO)
-    band = torch.bucketize(frequency, torch.tensor(edges[::-1]))
+    band = torch.bucketize(frequency, torch.tensor([0, *edges[::-1]]))
     bands = torch.stack([band == index for index in band.unique()]).float()
     blurred, coarse = (torch.exp(-side * (frequency / edge) ** 2) for edge in LAYER_EDGES)
     rows, columns = ((torch.arange(count) + 0.5) / count - 0.5 for count in (height, width))

@@ -15,7 +15,7 @@ from cert_lightning.attacks.guided.rays import Answers, Ray, Rays
 from cert_lightning.attacks.vectors import across, unit
 from cert_lightning.query.attack import Steps
 
-FIRST_SENSITIVITY = 3.5  # of the best family: a probe's effect on the length, over the probe's size and a step's
+FIRST_SENSITIVITY = 3  # of the best family: a probe's effect on the length, over the probe's size and a step's
 FIRST_DOUBT = 0.25  # about the logarithm of the first ray's length
 WIDEST = 0.7  # the most that one round's answers are taken to say about the logarithm of the length
 SHARPENING = 1.02  # in each round, of a ray that starts toward an example

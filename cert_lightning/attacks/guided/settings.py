@@ -81,7 +81,7 @@ class Settings:
     progress: float = 0.3
     length_drift: float = 0.4
     forgetting: float = 0.08
-    temperature: float = 0.1
+    temperature: float = 0.15
     sharpness: float = 12.0
     divergence: float = 2.0
     near: float = 1.5

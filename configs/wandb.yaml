@@ -1,4 +1,4 @@
-# Uploads the run's settings, metrics, inputs, examples, certificates and weights to Weights & Biases.
+# Uploads the run's settings, figures and input ids, and a fit's weights, to Weights & Biases. `upload_inputs` adds the inputs.
 trainer:
   logger:
     class_path: pytorch_lightning.loggers.WandbLogger

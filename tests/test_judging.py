@@ -28,6 +28,8 @@ ATTACKS = {
     "PointWise": attacks.PointWise(),
     "SparseEvo": attacks.SparseEvo(),
     "WithNoise": attacks.WithNoise(attacks.Square(0.02), cl.noise.Gaussian(0.01), 0.4),
+    "Auto": attacks.Auto(epsilon=0.031),
+    "bounded": attacks.Certifiable(norm="linf", epsilon=0.031),
     "guided": attacks.Certifiable(),
     "paper": attacks.Certifiable(search="paper"),
     "hopeless": attacks.Certifiable(p=0.92),

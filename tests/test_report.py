@@ -68,11 +68,12 @@ def test_a_page_fits_its_window_and_names_stay_text(runs, tmp_path, name, width)
         assert text in seen["text"]
 
 
-def test_the_page_opens_with_the_finding_and_needs_no_other_file(runs):
+def test_the_page_opens_with_the_verdict_and_needs_no_other_file(runs):
     page = (runs / "ours" / "report.html").read_text()
     opening = page[page.index("</h1>") : page.index("<table")]
     for words in (
-        "right on 100.0%",
+        "100.0%</b> Clean accuracy",
+        "is right on 0.0% of 3 inputs under attack at any distance",
         "For 3 of 3 it proved",
         "flagged 0 of 3 certifiable attacks, and 0.0% of 3 benign",
     ):
@@ -83,7 +84,8 @@ def test_the_page_opens_with_the_finding_and_needs_no_other_file(runs):
 def test_names_stay_text_in_every_table_and_path(runs):
     assert {path.name for path in runs.iterdir()} == {"photos", "ours", ODD_RUN, "both"}
     assert len(list(runs.glob("ours/certificates/*"))) == 3
-    ours, theirs = csv.DictReader((runs / "both" / "table.csv").read_text().splitlines())
+    table = list(csv.DictReader((runs / "both" / "table.csv").read_text().splitlines()))
+    theirs, ours = sorted((row for row in table if row["row"] == "run"), key=lambda row: row["run"])
     assert theirs["run"] == f"'{ODD_RUN}"
     assert float(ours["queries"]) == np.mean([record.queries for record in cl.read_records(runs / "ours")])
     assert r"=\<i\>\_50%\|\$\\x\$" in (runs / "both" / "table.md").read_text()

@@ -58,7 +58,7 @@ def history(log):
 
 def test_an_attack_logs_its_config_metrics_table_curves_and_certificates(cli, tmp_path):
     run = tmp_path / "run"
-    cli(*own_photos(tmp_path), *WANDB)
+    cli(*own_photos(tmp_path), *WANDB, "--upload_inputs", "true")
     (log,), records = logs(run), list(cl.read_records(run))
     config = {item.key: item.value_json for update in log["config"] for item in update.update}
     assert config["model.budget"] == "200"
@@ -75,15 +75,30 @@ def test_an_attack_logs_its_config_metrics_table_curves_and_certificates(cli, tm
     assert any(np.array_equal(picture, (records[0].clean * 255).round().permute(1, 2, 0)) for picture in pictures)
 
 
+def test_by_default_it_gets_the_verdict_and_curves_and_no_input_also_on_another_slurm_task(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("pytorch_lightning.utilities.rank_zero_only.rank", 3)
+    cli(*own_photos(tmp_path), *WANDB, "--model.attack=Auto", "--model.attack.epsilon=0.2", "--require=0.5", status=1)
+    (log,) = logs(tmp_path / "run")
+    summary = {item.key: item.value_json for update in log["summary"] for item in update.update}
+    assert summary["verdict/result"] == '"fail"'
+    assert any({"accuracy_by_queries_table", "accuracy_by_radius_table"} <= step.keys() for step in history(log))
+    entries = [entry for artifact in log["artifact"] for entry in artifact.manifest.contents]
+    assert {entry.path.rpartition(".")[2] for entry in entries} == {"csv", "json"}
+    assert all(entry.local_path.startswith(str(tmp_path / "run")) for entry in entries)
+    assert not list(tmp_path.glob("run/wandb/**/*.png"))
+
+
 def test_a_resumed_run_continues_its_own_and_a_sweeps_runs_are_grouped(cli, tiny_data, tmp_path):
     grid = "base: configs/attack/librispeech-small.yaml\ngrid: {p: {low: null, high: {model.attack.p: 0.5}}}"
     (tmp_path / "mine.yaml").write_text(grid)
     flags = ["--data.root", tiny_data, "--data.limit", 1, "--model.budget", 60, "--run_dir", tmp_path / "out"]
     for _ in range(2):
-        cli("sweep", "--config", tmp_path / "mine.yaml", *WANDB, *flags)
+        cli("sweep", "--config", tmp_path / "mine.yaml", *WANDB, *flags, "--upload_inputs=true")
     low, high = ([log["run"][0] for log in logs(tmp_path / "out" / "cells" / name)] for name in ("low", "high"))
     assert {(run.run_group, run.project) for run in low + high} == {("mine", "cert-lightning")}
     assert low[0].run_id == low[1].run_id != high[0].run_id == high[1].run_id
+    first, second = ([row["_step"] for row in history(log)] for log in logs(tmp_path / "out" / "cells" / "low"))
+    assert max(first) < min(second)
     artifacts = logs(tmp_path / "out" / "cells" / "low")[0]["artifact"]
     assert any(entry.path.endswith(".wav") for artifact in artifacts for entry in artifact.manifest.contents)
 
@@ -132,7 +147,11 @@ def test_the_dashboard_shows_metrics_that_runs_log_and_the_command_saves_it(cli,
     saved = []
     monkeypatch.setattr(dashboard.workspaces.Workspace, "save", lambda self: saved.append(self) or self)
     monkeypatch.setattr(dashboard.workspaces.Workspace, "url", "a link")
-    assert "a link" in cli("dashboard", "team", "--project", "audits")
+    monkeypatch.setattr(dashboard._api, "get_view_dict", lambda *_: {"id": "earlier"} if saved else int("not found"))
+    for _ in range(2):
+        assert "a link" in cli("dashboard", "team", "--project", "audits")
+    first, second = (view._to_model() for view in saved)
+    assert (first.name, first.id or None, second.id) == (second.name, None, "earlier")
     assert (saved[0].entity, saved[0].project) == ("team", "audits")
     assert "result/certified_rate" in saved[0]._to_model().model_dump_json()
     assert {*dashboard.RESULTS, *dashboard.DETECTION} <= summarise([]).keys()

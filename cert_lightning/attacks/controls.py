@@ -39,7 +39,7 @@ class WithNoise(Attack):
     """
 
     def __init__(self, attack: Attack, noise: Noise, epsilon: float | None = None) -> None:
-        require(not attack.certifies, "a certificate would not cover the added noise: set the attack's own noise")
+        require(attack.risk(1) is None, "a certificate would not cover the added noise: set the attack's own noise")
         self.attack, self.noise, self.epsilon = attack, noise, epsilon
         self.feedback, self.has_targeted_form = attack.feedback, attack.has_targeted_form
 

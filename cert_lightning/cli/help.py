@@ -13,8 +13,9 @@ _DENOISER = {"--denoiser FILE": "The weights of the certificate's denoiser, if t
 BRIEF = {
     "attack": _RUN
     | {
+        "--require ACCURACY": "Exit with status 1 unless accuracy under attack is at least this.",
         "--model.target NAME": _TARGET,
-        "--model.attack NAME": "Certifiable, or a standard attack. --model.attack.help NAME lists its settings.",
+        "--model.attack NAME": "Auto, Certifiable, or a standard attack. --model.attack.help NAME lists its settings.",
         "--model.attack.p P": "The success probability to prove. By default 0.1.",
         "--model.attack.epsilon R": "The radius, such as 8/255, in --model.attack.norm: l2 or linf.",
         "--model.budget N": "The most queries for one input. By default 1000.",

@@ -9,6 +9,7 @@ import yaml
 from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from cert_lightning.attacks.certifiable.attack import DEFAULT_NOISE
@@ -81,6 +82,10 @@ class Command(LightningCLI):
             if getattr(logger, "class_path", "").endswith("WandbLogger"):
                 self._tie_to_the_folder(logger)
 
+    def after_instantiate_classes(self) -> None:
+        # A run of one process may be any of SLURM's tasks, and loggers work only on rank 0.
+        rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
+
     def _tie_to_the_folder(self, logger: Any) -> None:
         settings, path = logger.init_args, self.folder.path
         settings.id = settings.id or tracking.wandb_id(path)
@@ -131,6 +136,8 @@ class Attack(Command):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
+        parser.add_argument("--require", type=float | None, help="Fail unless accuracy under attack is at least this.")
+        parser.add_argument("--upload_inputs", type=bool, default=False, help="Let W&B have inputs and certificates.")
         parser.set_defaults({"model.attack": {"class_path": "Certifiable"}})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -161,7 +168,9 @@ class Attack(Command):
 def attack(arguments: list[str]) -> int:
     command = Attack(arguments)
     command.run()
-    return publish([command.folder.path]) if command.trainer.is_global_zero else Exit.DONE
+    return (
+        publish([command.folder.path], required=command.config.require) if command.trainer.is_global_zero else Exit.DONE
+    )
 
 
 def fit(arguments: list[str]) -> None:

@@ -20,9 +20,10 @@ def sweep(arguments: list[str]) -> int:
     parser.add_argument("--run_dir", help="By default runs/NAME, after the first config.")
     parser.add_argument("--list", action="store_true", help="Show the cells and a time estimate, and run none.")
     parser.add_argument("--cells", type=int, nargs="+", help="Only the cells with these numbers.")
+    parser.add_argument("--require", type=float, help="The accuracy under attack that every cell must keep.")
     options, flags = parser.parse_known_args(arguments)
     require(int(os.environ.get("WORLD_SIZE", 1)) == 1, "under torchrun, run attack; or start a sweep on each node")
-    plan = Sweep(options.config, flags)
+    plan = Sweep(options.config, flags + [f"--require={options.require}"] * (options.require is not None))
     folder, numbers = Path(options.run_dir or f"runs/{plan.name}").expanduser(), range(1, len(plan.cells) + 1)
     require(set(options.cells or []) <= set(numbers), f"the cells are numbered from 1 to {len(numbers)}")
     cells = {number: plan.cells[number - 1] for number in options.cells or numbers}
@@ -44,10 +45,10 @@ def sweep(arguments: list[str]) -> int:
             failures += 1
             print(f"  Failed: {first_line(error)}")
     require(any(folder.glob("cells/*/records")), "no cell has any results")
-    status = publish([folder])
+    status = publish([folder], required=options.require)
     if failures:
         print(f"{failures} of {len(cells)} cells failed. The same command tries them again.")
-    return Exit.INCOMPLETE if failures else status
+    return status or Exit.INCOMPLETE * (failures > 0)
 
 
 def dashboard(arguments: list[str]) -> None:
@@ -55,10 +56,10 @@ def dashboard(arguments: list[str]) -> None:
     parser.add_argument("entity", help="Your W&B user or team.")
     parser.add_argument("--project", default="cert-lightning")
     options = parser.parse_args(arguments)
-    from cert_lightning.loggers.dashboard import workspace
+    from cert_lightning.loggers.dashboard import publish_workspace
 
     try:
-        print(f"Dashboard: {workspace(options.entity, options.project).save().url}")
+        print(f"Dashboard: {publish_workspace(options.entity, options.project)}")
     except Exception as error:  # the client and the network each have their own types
         raise UsageError(f"cannot publish the dashboard: {first_line(error)}") from error
 
@@ -78,7 +79,10 @@ def _run(cell: Cell, folder: Path, group: str) -> None:
     else:  # Lightning starts the other processes by repeating the command line
         environment = os.environ | {"WANDB_RUN_GROUP": group}
         status = subprocess.call([sys.executable, "-m", "cert_lightning", "attack", *arguments], env=environment)
-        require(status in (Exit.DONE, Exit.INCOMPLETE), f"attack ended with status {status}")
+        require(
+            status in (Exit.DONE, Exit.INCOMPLETE) or (status == Exit.REFUTED and command.config.require),
+            f"attack ended with status {status}",
+        )
 
 
 def _list(cells: dict[int, Cell], folder: Path) -> None:

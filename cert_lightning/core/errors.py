@@ -8,7 +8,7 @@ from typing import Any
 
 class Exit(IntEnum):
     DONE = 0
-    REFUTED = 1
+    REFUTED = 1  # or below what was required
     MISTAKE = 2
     INCOMPLETE = 3  # or inconclusive
 

@@ -1,6 +1,7 @@
 """What all data modules share: choosing inputs, and the loaders."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ class Data(pl.LightningDataModule, ABC):
     Args:
         root: The folder that holds the data. By default $CERT_LIGHTNING_DATA, or else ./data.
         limit: Use a seeded sample of this many inputs of each split.
-        ids: Use exactly these test inputs.
+        ids: Use exactly these test inputs. 0..999 stands for all the numbers from the one to the other.
         seed: Chooses the sample.
         batch_size: For fit and test.
         validation: Share of the training images, or of the speakers, that is held out to choose checkpoints.
@@ -52,7 +53,7 @@ class Data(pl.LightningDataModule, ABC):
         self,
         root: str | None = None,
         limit: int | None = None,
-        ids: list[int | str] | None = None,
+        ids: list[int | str] | str | None = None,
         seed: int = 0,
         batch_size: int = 128,
         validation: float = 0.04,
@@ -63,7 +64,11 @@ class Data(pl.LightningDataModule, ABC):
         require(0 < validation < 1, f"data.validation must be a share between 0 and 1, not {validation}")
         self.root = Path(root or os.environ.get(DATA_VARIABLE) or "data").expanduser()
         self.limit, self.seed = limit, seed
-        self.ids = None if ids is None else [str(name) for name in ids]
+        self.ids = (
+            None
+            if ids is None
+            else [each for name in ([ids] if isinstance(ids, str) else ids) for each in _expanded(str(name))]
+        )
         self.batch_size, self.validation, self.workers = batch_size, validation, workers
 
     @abstractmethod
@@ -137,6 +142,12 @@ class Data(pl.LightningDataModule, ABC):
             persistent_workers=self.workers > 0,
             collate_fn=tuple,  # the datasets return whole batches
         )
+
+
+def _expanded(name: str) -> list[str]:
+    if not (ends := re.fullmatch(r"(\d{1,7})\.\.(\d{1,7})", name)):
+        return [name]
+    return [str(number) for number in range(int(ends[1]), int(ends[2]) + 1)]
 
 
 def shuffled(items: Sequence[Item], key: int | str) -> list[Item]:

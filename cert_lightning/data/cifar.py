@@ -11,6 +11,7 @@ from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.data.base import DATA_VARIABLE, Example
 from cert_lightning.data.batches import Thumbnails
 from cert_lightning.data.images import ImageData
+from cert_lightning.models.class_names import CIFAR10_NAMES, CIFAR100_NAMES
 
 
 class CIFAR10(ImageData):
@@ -20,10 +21,10 @@ class CIFAR10(ImageData):
     folder: ClassVar[str] = "cifar10"
     label_column: ClassVar[str] = "label"
     archive: ClassVar[type[torchvision.datasets.CIFAR10]] = torchvision.datasets.CIFAR10
-    names: ClassVar[str] = "airplane automobile bird cat deer dog frog horse ship truck"
+    names: ClassVar[str] = CIFAR10_NAMES
 
-    def class_names(self) -> list[str] | None:
-        return self.names.split() or None
+    def class_names(self) -> list[str]:
+        return self.names.split()
 
     def prepare_data(self) -> None:
         if not self._parquet_files("*"):
@@ -62,5 +63,5 @@ class CIFAR100(CIFAR10):
 
     folder = "cifar100"
     label_column = "fine_label"
-    names = ""
+    names = CIFAR100_NAMES
     archive = torchvision.datasets.CIFAR100

@@ -7,11 +7,11 @@ from typing import Any
 
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.data.base import Data, Example
-from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
 from cert_lightning.data.images import ImageData
 from cert_lightning.data.speech import AudioData
 from cert_lightning.data.tables import read_table
 from cert_lightning.domains.base import Domain
+from cert_lightning.models.class_names import imagenet_indices, imagenet_names
 
 
 class Folder(Data):

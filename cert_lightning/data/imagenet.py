@@ -3,8 +3,8 @@
 from cert_lightning.core.errors import require
 from cert_lightning.data.base import Example
 from cert_lightning.data.folder import files_under
-from cert_lightning.data.imagenet_classes import imagenet_indices, imagenet_names
 from cert_lightning.data.images import ImageData
+from cert_lightning.models.class_names import imagenet_indices, imagenet_names
 
 
 class ImageNet(ImageData):

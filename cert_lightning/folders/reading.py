@@ -10,6 +10,8 @@ from cert_lightning.core.files import safe_name
 from cert_lightning.folders.run import read_manifest
 from cert_lightning.query.record import Detection, Record
 
+SCORE_ATTACKS = (".Bandit", ".NES", ".Parsimonious", ".SignHunter", ".SimBA", ".Square", ".ZOSignSGD")  # of release 0.2
+
 
 def path_of(folder: Path, kind: str, input_id: str) -> Path:
     return folder / kind / f"{safe_name(input_id)}.safetensors"
@@ -37,8 +39,9 @@ def _added_in_format_3(fields: dict[str, Any], settings: dict[str, Any]) -> dict
         cut_off = fields["alpha"] is None and fields["status"] in ("abstained", "blocked")
         return {"wrong_answers": None, "alpha": settings["model.attack.alpha"] if cut_off else fields["alpha"]}
     is_sparse = settings["model.attack.class_path"].endswith(("PointWise", "SparseEvo"))
+    feedback = "scores" if any(str(value).endswith(SCORE_ATTACKS) for value in settings.values()) else "labels"
     norm = settings.get("model.attack.norm", "l0" if is_sparse else "l2")
-    return {"wrong_answers": None, "norm": norm, "epsilon": settings.get("model.attack.epsilon")}
+    return {"wrong_answers": None, "norm": norm, "epsilon": settings.get("model.attack.epsilon"), "feedback": feedback}
 
 
 def outlines(folder: Path) -> Iterator[Record]:

@@ -22,6 +22,8 @@ FORMAT = 2
 FREE_TO_CHANGE = (
     "trainer",
     "run_dir",
+    "require",
+    "upload_inputs",
     "ckpt_path",
     "data.workers",
     "model.batch_size",
@@ -63,7 +65,7 @@ class RunFolder:
     def _refuse_changes(self, stored: dict[str, Any], current: dict[str, Any]) -> None:
         old, new = upgraded_settings(stored, current["settings"], self.path), current["settings"]
         changes = [f"{key} was {old.get(key)}" for key in old | new if old.get(key) != new.get(key)]
-        contents = [key for key in current if key in stored and key not in ("format", "settings")]
+        contents = [key for key in current if key in stored and key not in ("format", "settings", "classes")]
         changes = changes or [f"the {key} changed" for key in contents if not agree(stored[key], current[key])]
         require(not changes, f"cannot resume {self.path}: {', '.join(changes[:3])}. Choose another --run_dir")
 

@@ -1,10 +1,14 @@
 """The W&B dashboard, as code."""
 
+from contextlib import suppress
+
 from wandb_workspaces import workspaces
 from wandb_workspaces.reports import v2 as panels
+from wandb_workspaces.workspaces import _api
 
 from cert_lightning.loggers.tracking import LIVE
 
+VIEW = "certlightning"
 STEP = "trainer/global_step"
 RESULTS = ("clean_accuracy", "accuracy_under_attack", *LIVE, "snr")
 DETECTION = ("detection_rate", "false_positive_rate", "queries_to_detection", "detection_coverage")
@@ -26,6 +30,15 @@ def workspace(entity: str, project: str) -> workspaces.Workspace:
         name="cert_lightning",
         sections=[workspaces.Section(name=name, panels=shown, is_open=True) for name, shown in sections.items()],
     )
+
+
+def publish_workspace(entity: str, project: str) -> str:
+    """Under a fixed name, so that a second call replaces the first one's view. Returns its URL."""
+    view = workspace(entity, project)
+    view._internal_name = f"nw-{VIEW}-v"
+    with suppress(ValueError):  # there is none yet
+        view._internal_id = _api.get_view_dict(entity, project, VIEW)["id"]
+    return str(view.save().url)
 
 
 def _bar(name: str) -> panels.BarPlot:

@@ -1,5 +1,6 @@
 """What Lightning's loggers are told. W&B also gets a table, curves and artifacts."""
 
+import os
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from cert_lightning.core.files import safe_name, write_atomically
 from cert_lightning.domains.media import SAMPLE_RATE, is_sound
 from cert_lightning.folders.reading import read_record
 from cert_lightning.folders.run import RunFolder
+from cert_lightning.metrics.curves import CURVES
 from cert_lightning.metrics.definitions import DEFINITIONS
 from cert_lightning.query.record import Record
 
@@ -32,6 +34,9 @@ def wandb_id(folder: Path) -> str:
 @contextmanager
 def tracked(loggers: Sequence[Logger], folder: RunFolder) -> Iterator[None]:
     """Log the settings, and close every logger at the end."""
+    if any(isinstance(logger, WandbLogger) for logger in loggers):
+        _stage_files_in(folder.path / "wandb")
+    steps = folder.path / ".wandb-step"
     try:
         runs, failed = _wandb_runs(loggers), True
     except Exception as error:  # no account, no network or no such project
@@ -39,13 +44,24 @@ def tracked(loggers: Sequence[Logger], folder: RunFolder) -> Iterator[None]:
     try:
         for logger in loggers:
             logger.log_hyperparams(folder.settings)
+        for run in runs if steps.exists() else []:  # offline, the client does not know how far the run had come
+            run.log({}, step=max(run.step, int(steps.read_text())), commit=False)
         yield
         failed = False
     finally:
         for logger in loggers:
             logger.finalize("failed" if failed else "success")
         for run in runs:
+            write_atomically(steps, str(run.step))
             run.finish(exit_code=int(failed))
+
+
+def _stage_files_in(folder: Path) -> None:
+    """The client reads these when its service starts, so a running one is ended first."""
+    import wandb
+
+    wandb.teardown()
+    os.environ.update(dict.fromkeys(["WANDB_DATA_DIR", "WANDB_CACHE_DIR"], str(folder.resolve())))
 
 
 class Progress:
@@ -64,14 +80,20 @@ class Progress:
             logger.log_metrics(means | {"live/inputs": self.finished}, self.finished)
 
 
-def log_results(loggers: Sequence[Logger], folder: Path, records: Sequence[Record], summary: dict[str, Any]) -> None:
+def log_results(
+    loggers: Sequence[Logger], folder: RunFolder, records: Sequence[Record], summary: dict[str, Any]
+) -> None:
+    """Inputs, examples and certificates, which hold the inputs, go to W&B only on request."""
     figures = {f"result/{name}": value for name, value in summary.items() if isinstance(value, float)}
     for logger in loggers:
         logger.log_metrics(figures, len(records))
+    path, with_inputs = folder.path, bool(folder.config.get("upload_inputs"))
     for run in _wandb_runs(loggers):
-        run.log({"inputs": _table(folder, records), **_curves(records, summary)})
-        files = [folder / "results.csv", folder / "summary.json", *sorted(folder.glob("certificates/[!.]*"))]
-        _log_artifact(run, "certificates", folder, files)
+        run.summary.update({f"verdict/{name}": value for name, value in summary["verdict"].items()})
+        run.log({"inputs": _table(path, records, with_inputs), **_curves(records, summary)})
+        _log_artifact(run, "results", path, [path / "results.csv", path / "summary.json"])
+        if with_inputs:
+            _log_artifact(run, "certificates", path, sorted(path.glob("certificates/[!.]*")))
 
 
 def log_weights(loggers: Sequence[Logger], folder: Path) -> None:
@@ -92,7 +114,7 @@ def _log_artifact(run: Any, kind: str, folder: Path, files: list[Path]) -> None:
     run.log_artifact(artifact)
 
 
-def _table(folder: Path, records: Sequence[Record]) -> Any:
+def _table(folder: Path, records: Sequence[Record], with_inputs: bool) -> Any:
     import wandb
 
     def media(values: Any) -> Any:
@@ -104,7 +126,7 @@ def _table(folder: Path, records: Sequence[Record]) -> Any:
 
     rows = []
     for index, record in enumerate(records):
-        shown = read_record(folder, record.id, "np") if index < ROWS_WITH_MEDIA else record
+        shown = read_record(folder, record.id, "np") if with_inputs and index < ROWS_WITH_MEDIA else record
         rows.append([media(shown.clean), media(shown.adversarial), *record.row().values()])
     return wandb.Table(["input", "example", *records[0].row()], rows, allow_mixed_types=True)
 
@@ -112,11 +134,9 @@ def _table(folder: Path, records: Sequence[Record]) -> Any:
 def _curves(records: Sequence[Record], summary: dict[str, Any]) -> dict[str, Any]:
     import wandb
 
-    attacked = sum(record.attacked for record in records)
-    costs = sorted(record.queries for record in records if record.status == "success")
     by_distance = summary["certified_rate_by_distance"]
     points = {
-        ("success_rate", "queries"): [[cost, count / attacked] for count, cost in enumerate(costs, 1)],
+        **{("accuracy", against): list(map(list, curve(records))) for against, curve in CURVES.items()},
         ("certified_rate", "distance"): [list(point) for point in zip(*by_distance.values(), strict=True)],
     }
     return {

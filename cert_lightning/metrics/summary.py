@@ -7,24 +7,27 @@ from typing import Any
 
 from cert_lightning.metrics import definitions
 from cert_lightning.metrics.definitions import DEFINITIONS, Definition
+from cert_lightning.metrics.verdict import verdict
 from cert_lightning.query.record import FOOLED_NOT_CERTIFIED, Record
 
 FORMAT = 1
 
 
-def summarise(records: Sequence[Record]) -> dict[str, Any]:
+def summarise(records: Sequence[Record], unfinished: int = 0, required: float | None = None) -> dict[str, Any]:
     chosen = DEFINITIONS | definitions.for_detector(None)
     details = {name: _compute(definition, records) for name, definition in chosen.items()}
     details["quiet_rate"] = _compute(definitions.QUIET_RATE, records if details["snr"]["count"] else [])
     curve = definitions.curve(definitions.CERTIFIED_RATE_BY_DISTANCE.values(records))
     return {
         "format": FORMAT,
+        "verdict": verdict(records, unfinished, required),
         "inputs": len(records),
         "statuses": dict(Counter(record.status for record in records)),
         "undecided": sum(record.undecided for record in records),
         "fooled_not_certified": sum(record.outcome == FOOLED_NOT_CERTIFIED for record in records),
         "norm": next((record.norm for record in records), None),
         "epsilon": next((record.epsilon for record in records), None),
+        "feedback": next((record.feedback for record in records), None),
         **{name: detail["value"] for name, detail in details.items()},
         "false_positive_rate": _compute(definitions.FALSE_POSITIVE_RATE, records)["value"],
         "total_queries": sum(record.queries for record in records),

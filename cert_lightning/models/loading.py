@@ -17,6 +17,7 @@ from cert_lightning.core.configured import Configured
 from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.core.files import BUNDLED
 from cert_lightning.models import published, speakers
+from cert_lightning.models.class_names import imagenet_names
 from cert_lightning.models.enlarged import Enlarged
 from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.weights import load_network
@@ -145,7 +146,9 @@ def _pretrained_timm(source: str) -> Network:
         interpolation=config["interpolation"],
     )
     network = Network(architecture, body)
-    network.class_names = body.pretrained_cfg.get("label_names")
+    network.class_names = body.pretrained_cfg.get("label_names") or (
+        imagenet_names() if body.num_classes == 1000 else None
+    )
     return network
 
 

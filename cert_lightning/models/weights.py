@@ -14,12 +14,14 @@ from torch import Tensor, nn
 from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.core.files import check_format, write_atomically
 from cert_lightning.models.calibration import Calibration
+from cert_lightning.models.class_names import CIFAR10_NAMES, CIFAR100_NAMES
 from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.speakers import architecture_name
 
 FORMAT = 2
 HEADER_KEY = "cert_lightning"
 CHECKPOINT_PREFIX = "network.body."
+TRAINED_ON = {"CIFAR10": CIFAR10_NAMES, "CIFAR100": CIFAR100_NAMES}
 STATE_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "weights")
 WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")  # of DDP, and of torch.compile
 
@@ -106,6 +108,9 @@ def _described_network(description: str, path: Path) -> Network:
         fields = stored["architecture"]
         network = Network(Architecture(**fields | {"mean": tuple(fields["mean"]), "std": tuple(fields["std"])}))
         network.recipe = stored["recipe"]
+        names = TRAINED_ON.get(network.recipe.get("data.class_path", "").rpartition(".")[2], "").split()
+        classifies = network.recipe.get("model.class_path", "").endswith(("Classifier", "Trades"))
+        network.class_names = names if classifies and len(names) == network.architecture.classes else None
         network.calibration = Calibration(**stored["calibration"]) if "calibration" in stored else None
         return network
     except (KeyError, TypeError, json.JSONDecodeError) as error:

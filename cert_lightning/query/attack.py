@@ -31,6 +31,8 @@ class Problem:
     clean: Tensor
     goal: Goal
     domain: Domain
+    feedback: Literal["labels", "scores"]  # what its queries are answered with
+    confirmed: Callable[[], Tensor | None]  # an example within the bound that has held up, once there is one
     remaining: Callable[[], int]  # queries left in the budget
     admit: Callable[[Tensor], Tensor]  # clips a batch and, if the model takes only that, rounds it
     resolution: float  # the least change to a value that reaches the model: 0 unless queries are rounded
@@ -51,8 +53,9 @@ class Outcome:
 
 
 class Attack(Configured, ABC):
-    feedback: Literal["labels", "scores"] = "labels"
+    feedback: Literal["labels", "scores", "best"] = "labels"  # the best is scores, if the target gives them
     certifies: ClassVar[bool] = False
+    goes_on_after_success: ClassVar[bool] = False  # otherwise a confirmed example within epsilon ends it
     has_targeted_form: bool = True
     norm: Norm = "l2"
     epsilon: float | None = None

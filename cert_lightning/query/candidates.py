@@ -13,6 +13,7 @@ PROMISING = 3
 class Candidate:
     example: Tensor
     distance: float
+    number: int  # among the attack's queries
     repeats: int = 0  # the billed re-checks in which it fooled the model again
 
 
@@ -23,13 +24,17 @@ class Candidates:
         self.ladder: list[Candidate] = []  # earlier nearest ones, farthest first, and at most one on each rung
         self.promising: list[Candidate] = []  # those with the most repeats, and then the latest
 
-    def add(self, queries: Tensor, distances: dict[int, float]) -> Candidate:
+    def add(self, queries: Tensor, distances: dict[int, float], earlier_queries: int) -> Candidate:
         """Consider the rows that have a distance. Returns the farthest, which is the likeliest to fool it again."""
         near, far = (pick(distances, key=distances.__getitem__) for pick in (min, max))
-        farthest = Candidate(queries[far].clone(), distances[far])
+        farthest = Candidate(queries[far].clone(), distances[far], earlier_queries + far + 1)
         self.promising = [farthest, *sorted(self.promising, key=lambda each: -each.repeats)[:PROMISING]]
         if not self.ladder or distances[near] < self.ladder[-1].distance:
-            self._climb(farthest if near == far else Candidate(queries[near].clone(), distances[near]))
+            self._climb(
+                farthest
+                if near == far
+                else Candidate(queries[near].clone(), distances[near], earlier_queries + near + 1)
+            )
         return farthest
 
     def nearest_first(self) -> list[Candidate]:

@@ -120,6 +120,6 @@ class Engine:
             has_ranks = self.connection.output != "labels" and (classes or 0) > (settings.top_k or 1)
             require(has_ranks, f"top_k needs the scores of more than {settings.top_k} classes")
         if self.connection.output == "labels":
-            require(settings.attack.feedback == "labels", "this attack needs scores, and the model returns labels")
+            require(settings.attack.feedback != "scores", "this attack needs scores, and the model returns labels")
             for defense in settings.defenses:
                 require(not defense.needs_scores, f"{defense} needs scores, and the model returns labels")

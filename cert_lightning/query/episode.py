@@ -74,6 +74,7 @@ class Episode:
         )
         self.record = Record(item.id, label=item.label, target=item.target, norm=attack.norm, epsilon=attack.epsilon)
         self.record.surrogate = (attack.surrogate_identity() or {}).get("name")
+        self.record.feedback = "labels" if "labels" in (attack.feedback, stage.connection.output) else "scores"
         self.allowance = stage.connection.target.overhead_share * settings.budget
         self.illustrator: Illustrator | None = None
 
@@ -124,10 +125,10 @@ class Episode:
             raise
         succeeded = yield from referee.judge()
         if outcome:
-            record.rpqs = outcome.rpqs
+            record.rpqs = outcome.rpqs if self.attack.certifies else None
         if outcome and outcome.certificate:
             yield from self._keep_certificate(outcome.certificate)
-        if not self.attack.certifies:
+        if not (self.attack.certifies or record.certificate):
             record.success_frequency = record.example_frequency
         record.status = self._status(record.certificate is not None if self.attack.certifies else succeeded)
         if not record.fooled and (reason := self._why_undecided(redraws)):
@@ -147,11 +148,13 @@ class Episode:
         self.oracle.goal = Goal(prediction, self.item.target, top_k)
         return self.oracle.goal
 
-    def _problem(self, goal: Goal) -> Problem:
+    def _problem(self, referee: Referee) -> Problem:
         stage, oracle = self.stage, self.oracle
         return Problem(
             clean=oracle.clean.clone(),
-            goal=goal,
+            goal=referee.goal,
+            feedback=self.record.feedback,
+            confirmed=lambda: referee.confirmed.example if referee.confirmed else None,
             domain=stage.domain,
             remaining=self.ledger.remaining,
             admit=oracle.admit,
@@ -166,8 +169,8 @@ class Episode:
 
     def _attack(self, referee: Referee) -> Job[Outcome | None]:
         attack, feedback = self.attack, None
-        steps = attack.run(self._problem(referee.goal))
-        stops_at_success = attack.epsilon is not None and not attack.certifies
+        steps = attack.run(self._problem(referee))
+        confirms = attack.epsilon is not None and not attack.certifies
         while True:
             try:
                 queries = steps.send(feedback)  # type: ignore[arg-type]
@@ -180,11 +183,13 @@ class Episode:
             if self.illustrator:
                 self.illustrator.observe(answers.received, answers.labels, self.ledger.queries)
             success = referee.observe(answers)
-            if success and stops_at_success and (yield from referee.confirm(success)):
+            if success and confirms and not referee.confirmed:
+                yield from referee.confirm(success)
+            if referee.confirmed and not attack.goes_on_after_success:
                 return _end(steps)
             if len(answers.received) < len(queries):
                 return _end(steps)
-            gets_labels = attack.feedback == "labels" or self.oracle.is_evidence
+            gets_labels = self.record.feedback == "labels" or self.oracle.is_evidence
             feedback = answers.labels if gets_labels else self._scores(answers.outputs)
 
     def _scores(self, outputs: Tensor) -> Tensor:

@@ -62,6 +62,8 @@ class Record:
     wrong_answers: int | None = 0  # to queries within the bound. None in formats 1 and 2, which kept no count.
     unanswered: int = 0  # queries that were rejected, or got an abstention or NaN
     retries: int = 0  # requests that a service turned away or lost, which are neither queries nor overhead
+    feedback: Literal["labels", "scores"] = "labels"
+    queries_to_fool: int | None = None  # until the first wrong answer within the bound, or a random model's example
     detections: dict[str, Detection] = field(default_factory=dict, repr=False)
     trace: list[tuple[int, float]] = field(default_factory=list, repr=False)
     clean: Tensor | None = field(default=None, repr=False)

@@ -79,26 +79,26 @@ class Referee:
             return None
         distances, limit = self.bound.distances(answers.received, self.clean).tolist(), self.bound.limit
         self._count_wrong(sum(distances[row] <= limit for row in wrong))
-        added = {}
+        added, earlier = {}, self.oracle.ledger.queries - len(labels)
         for goal, candidates in self.candidates.items():
             met = {row: distances[row] for row in wrong if goal.is_met(labels[row])}
             if met and goal == self.goal:
-                self._extend_trace(met, self.oracle.ledger.queries - len(labels))
+                self._extend_trace(met, earlier)
             if within := {row: distance for row, distance in met.items() if distance <= limit}:
-                added[goal] = candidates.add(answers.received, within)
+                added[goal] = candidates.add(answers.received, within, earlier)
+                self.record.queries_to_fool = self.record.queries_to_fool or earlier + min(within) + 1
         return added.get(self.goal)
 
-    def confirm(self, success: Candidate) -> Job[bool]:
-        """Whether it holds up, so that the attack may end. Once one draw is known not to decide, asking is billed."""
+    def confirm(self, success: Candidate) -> Job[None]:
+        """Note it as `confirmed` if it holds up. Once one draw is known not to decide, asking is billed."""
         if (self.redraws.random or self.doubtful) and not (yield from self._recheck(success)):
-            return False
+            return
         if not self.redraws.random:
             success, frequency = yield from self._choose(self.goal)
             if frequency < 1:
                 self.doubtful = True
-                return False
+                return
         self.confirmed = success
-        return True
 
     def judge(self) -> Job[bool]:
         """Put the best example into the record. Returns whether it meets the goal on at least half of fresh draws."""
@@ -153,6 +153,7 @@ class Referee:
         record.adversarial, record.adversarial_label = example, int(labels.mode().values)
         record.distance, record.l2_distance = candidate.distance, float(example.dist(self.clean))
         record.example_frequency = record.saved_frequency = _frequency(self.any_wrong, labels)
+        record.queries_to_fool = candidate.number if self.redraws.random else record.queries_to_fool
         record.snr = domain.snr(self.clean, example)
         if not (saved := domain.quantize(example)).equal(example):
             record.saved_frequency = _frequency(

@@ -1,62 +1,73 @@
 """The charts of a report."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from cert_lightning.metrics.definitions import DEFINITIONS
+from cert_lightning.metrics import curves
 from cert_lightning.query.record import Record
 from cert_lightning.report.drawing import Chart, line_style, logarithmic
+from cert_lightning.report.groups import Group, Row
 from cert_lightning.report.runs import Run
 
 PERPLEXITY = 15
 
 
-def success_by_queries(runs: dict[str, Run]) -> Chart:
-    chart = Chart("Success against queries", "The share of attacked inputs whose attack had ended in success.")
-    longest = max(record.queries for run in runs.values() for record in run.attacked)
-    with chart.drawing(3.2 + 0.17 * math.ceil(len(runs) / 3)) as figure:
-        axes = figure.subplots()
-        for index, run in enumerate(runs.values()):
-            costs = sorted(record.queries for record in run.successes)
-            rates = 100 * np.arange(len(costs) + 1) / len(run.attacked)
-            width = 2.4 if run.certifies else 1.2
-            axes.step([1, *costs, longest + 1], [*rates, rates[-1]], where="post", lw=width, **line_style(index))
+def accuracy_by_queries(group: Group) -> Chart:
+    chart = Chart("Accuracy against queries", "What is left after so many queries an input, within the bound.")
+    with _accuracy_axes(chart, group.attacks, curves.accuracy_by_queries, group.threat.budget) as axes:
         logarithmic(axes.xaxis)
-        axes.set(xlabel="Queries", ylabel="Success, %", ylim=(-2, 102))
-        _legend(figure, axes.lines, list(runs))
+        axes.set(xlabel="Queries", xlim=(1, group.threat.budget))
     return chart
 
 
-def distances(runs: dict[str, Run]) -> Chart:
-    chart = Chart("Distances", "Of the examples, noise included, and of the certified centres.")
-    rows = {}
-    for name, run in runs.items():
-        label = name if len(runs) > 1 else "Example"
-        rows[label] = DEFINITIONS["l2_distance"].values(run.records)
-        if run.certifies:
-            rows[f"{name} (centre)" if len(runs) > 1 else "Centre"] = DEFINITIONS["center_distance"].values(run.records)
-    with chart.drawing(max(3.2, 0.8 + 0.16 * len(rows))) as figure:
-        axes: Any = figure.subplots()
-        style = {"medianprops": {"color": "C0", "linewidth": 2}, "flierprops": {"markersize": 2}}
-        axes.boxplot(list(rows.values()), orientation="horizontal", tick_labels=list(rows), widths=0.6, **style)
-        axes.invert_yaxis()
-        axes.set(xlabel="l2 distance from the input", xlim=(0, None))
+def accuracy_by_radius(group: Group) -> Chart:
+    threat = group.threat
+    distances = [place for row in group.rows for place, _ in curves.accuracy_by_radius(row.records)[1:]]
+    end = 3 * threat.epsilon if threat.epsilon else 1.1 * float(np.quantile(distances or [1], 0.95))
+    stops = " The attack stops at its first success within the bound, the dotted line." * bool(threat.epsilon)
+    chart = Chart("Accuracy against radius", f"At most this is left if changes may be so large.{stops}")
+    with _accuracy_axes(chart, group.rows, curves.accuracy_by_radius, end) as axes:
+        axes.set(xlabel="Changed pixels" if threat.norm == "l0" else f"Radius in {threat.norm}", xlim=(0, end))
+        if threat.epsilon:
+            axes.axvline(threat.epsilon, color="grey", linestyle=":")
+        if threat.bound.endswith("/255"):
+            axes.set_xticks(levels := np.linspace(0, end, 7), [f"{255 * level:.3g}/255" for level in levels])
     return chart
 
 
-def certified_by_distance(runs: dict[str, Run]) -> Chart:
-    chart = Chart(
-        "Certified rate against distance", "The share of attacked inputs with a centre at most this far away."
-    )
-    with chart.drawing(3.2 + 0.17 * math.ceil(len(runs) / 3)) as figure:
+@contextmanager
+def _accuracy_axes(chart: Chart, rows: list[Row], curve: Callable[[Any], curves.Curve], end: float) -> Iterator[Any]:
+    """Each row keeps its colour from one chart to the next, since the attacks come first in both."""
+    with chart.drawing(3.2 + 0.17 * math.ceil(len(rows) / 3)) as figure:
         axes = figure.subplots()
-        for index, run in enumerate(runs.values()):
-            reached, rates = run.summary["certified_rate_by_distance"].values()
-            axes.step([0, *reached], 100 * np.array([0, *rates]), where="post", **line_style(index))
+        for index, row in enumerate(rows):
+            places, accuracies = zip(*curve(row.records) or [(0, math.nan)], strict=True)
+            style: Any = line_style(index) | ({"color": "black", "linewidth": 0.8} if row.kind == "worst case" else {})
+            axes.step(
+                [max(place, 1e-9) for place in (*places, max(end, *places))],
+                100 * np.array([*accuracies, accuracies[-1]]),
+                where="post",
+                **style,
+            )
+        axes.set(ylabel="Accuracy, %", ylim=(-2, 102))
+        _legend(figure, list(axes.lines), [row.name for row in rows])
+        yield axes
+
+
+def certified_by_distance(run: Run) -> Chart:
+    caption = "The share of attacked inputs with a centre at most this far away."
+    chart, (reached, rates) = (
+        Chart("Certified rate against distance", caption),
+        run.summary["certified_rate_by_distance"].values(),
+    )
+    with chart.drawing() as figure:
+        axes = figure.subplots()
+        axes.step([0, *reached], 100 * np.array([0, *rates]), where="post")
         axes.set(xlabel="l2 distance of the centre", ylabel="Certified, %", ylim=(-2, 102))
-        _legend(figure, axes.lines, list(runs))
     return chart
 
 

@@ -1,71 +1,39 @@
-"""What some runs found, in plain words."""
+"""What a run found, in plain words."""
 
-from statistics import median
+from collections.abc import Sequence
 
 from cert_lightning.report.runs import Run
-from cert_lightning.report.tables import bound_in_words, number, percent
-
-MOST_NAMED = 4
+from cert_lightning.report.tables import number, percent
 
 
-def findings(runs: dict[str, Run]) -> list[str]:
-    started = {name: run for name, run in runs.items() if run.attacked}
-    certifying = {name: run for name, run in started.items() if run.certifies}
-    others = {name: run for name, run in started.items() if not run.certifies}
-    sentences = [_accuracy([run for run in runs.values() if run.finished] or list(runs.values()))]
-    for group, several in ((certifying, "certifiable runs"), (others, "standard attacks")):
-        if len(group) > MOST_NAMED:
-            sentences.append(_overall(group, several))
-        else:
-            sentences += [_one(name if len(runs) > 1 else "The attack", run) for name, run in group.items()]
-    if undecided := sum(run.summary["undecided"] for run in runs.values()):
-        sentences.append(f"{undecided} inputs are undecided: an error or a lack of answers says nothing of robustness.")
-    detectors = dict.fromkeys(name for run in started.values() for name in run.summary["detectors"])
-    return sentences + [_detection(name, list(started.values())) for name in detectors]
-
-
-def _accuracy(runs: list[Run]) -> str:
-    known = [run.summary["clean_accuracy"] for run in runs if run.summary["clean_accuracy"] is not None]
-    if not known:
-        return "No input with a label was answered, so there is no clean accuracy."
-    span = " to ".join(dict.fromkeys([percent(min(known)), percent(max(known))]))
-    return f"The model is right on {span} of the clean inputs."
-
-
-def _one(name: str, run: Run) -> str:
+def findings(run: Run) -> list[str]:
     summary, total = run.summary, len(run.attacked)
+    if not total:
+        return []
     fooled = sum(record.fooled for record in run.attacked)
     sentences = [
-        f"{name} fooled the model on {fooled} of {total} inputs, {bound_in_words(summary)}, "
-        f"with {number(summary['queries'])} queries an input."
+        f"The attack fooled the model on {fooled} of {total} inputs, with {number(summary['queries'])} queries each."
     ]
     if summary["l2_distance"] is not None:
-        loudness = "" if summary["snr"] is None else f", with a signal-to-noise ratio of {summary['snr']:.0f} dB"
+        loudness = "" if summary["snr"] is None else f", {summary['snr']:.0f} dB below the signal"
         sentences.append(f"Its examples lie at a mean l2 distance of {number(summary['l2_distance'])}{loudness}.")
     if blocked := sum(record.status == "blocked" and not record.fooled for record in run.records):
         sentences.append(f"On {blocked} a detector rejected its queries, and it did not adapt to that.")
-    if run.certifies:
+    if run.p:
+        certified = sum(record.lower_bound is not None for record in run.records)
         sentences.append(
-            f"For {len(run.successes)} of {total} it proved that at least {100 * run.settings['model.attack.p']:g}% "
-            "of the samples around a centre fool the model."
+            f"For {certified} of {total} it proved that at least {100 * run.p:g}% of the samples around a centre fool "
+            "the model. Such a certificate is bad news for the model: it gives examples with no further query."
         )
     if summary["center_distance"] is not None:
         sentences.append(f"The centres, which are not examples, lie at {number(summary['center_distance'])}.")
-    return " ".join(sentences)
+    return sentences + detections([run])
 
 
-def _overall(runs: dict[str, Run], several: str) -> str:
-    rates = [run.summary["success_rate"] for run in runs.values()]
-    span = " to ".join(dict.fromkeys([percent(min(rates)), percent(max(rates))]))
-    best = min(runs, key=lambda name: (-runs[name].summary["success_rate"], runs[name].summary["queries"]))
-    nearest = min(runs, key=lambda name: (-runs[name].summary["success_rate"], runs[name].summary["l2_distance"] or 0))
-    summary = f"The {len(runs)} {several} succeeded on {span} of the inputs, with a median of {percent(median(rates))}."
-    if not max(rates):
-        return summary
-    return (
-        f"{summary} Of the most successful, {best} is the cheapest, with {number(runs[best].summary['queries'])} "
-        f"queries an input, and {nearest} the nearest, at {number(runs[nearest].summary['l2_distance'])}."
-    )
+def detections(runs: Sequence[Run]) -> list[str]:
+    started = [run for run in runs if run.attacked]
+    names = dict.fromkeys(name for run in started for name in run.summary["detectors"])
+    return [_detection(name, started) for name in names]
 
 
 def _detection(name: str, runs: list[Run]) -> str:

@@ -15,7 +15,7 @@ from cert_lightning.report.figures import PERPLEXITY
 from cert_lightning.report.runs import Run
 from cert_lightning.report.tables import number
 
-IMAGES, CLIPS, SEARCHES, MAPS = 12, 4, 3, 4
+IMAGES, CLIPS, SEARCHES, MAPS = 6, 4, 3, 4
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Gallery:
         return {name: _example(run, record) for name, run, record in self.shown}
 
     def searches(self) -> dict[str, list[Picture]]:
-        searched = ((name, record) for name, _, record in self.shown if len(record.progress_queries) > 1)
-        return {name: _search(record) for name, record in islice(searched, SEARCHES)}
+        searched = (each for each in self.shown if len(each[2].progress_queries) > 1)
+        return {name: _search(run, record) for name, run, record in islice(searched, SEARCHES)}
 
     def sampled(self) -> dict[str, Record]:
         """Records with enough different scores for a t-SNE map, first those with samples on both sides."""
@@ -53,23 +53,29 @@ class Gallery:
         return dict(sorted(usable, key=lambda pair: pair[1].success_frequency in (0, 1))[:MAPS])
 
 
-def _example(run: Run, record: Record) -> list[Picture]:
-    pictures = [_picture(f"Input: {run.class_name(record.prediction)}", record.clean)]
+def _example(run: Run, record: Any) -> list[Picture]:
+    change = record.adversarial - record.clean
+    largest = max(float(abs(change).max()), 1e-9)
+    if media.is_sound(change):
+        size = "" if record.snr is None else f", {record.snr:.0f} dB below the signal"
+        shown = _picture(f"The change{size}", change)
+    else:
+        levels = (
+            f"{255 * largest:.3g} grey levels of 255 at most, {255 * float(np.sqrt(np.mean(change**2))):.2g} typically"
+        )
+        shown = _picture(f"The change, magnified {number(0.5 / largest)} times: {levels}", 0.5 + 0.5 * change / largest)
+    before = _picture(f"Before: {run.class_name(record.prediction)}", record.clean)
+    return [before, _picture(f"After: {run.class_name(record.adversarial_label)}", record.adversarial), shown]
+
+
+def _search(run: Run, record: Any) -> list[Picture]:
+    steps = dict(zip((f"Query {count:,}" for count in record.progress_queries), record.progress, strict=True))
+    steps["Example"] = record.adversarial
     if record.lower_bound is not None:
-        path = path_of(run.folder, "certificates", record.id)
-        with tensor_files.read(path, "certificate", "np") as (_, file):
-            pictures.append(_picture(f"Centre, at {number(record.center_distance)}", file.get_tensor("center")))
-    loudness = "" if record.snr is None else f" ({record.snr:.0f} dB)"
-    caption = f"Example, at {number(record.l2_distance)}{loudness}: {run.class_name(record.adversarial_label)}"
-    return [*pictures, _picture(caption, record.adversarial)]
-
-
-def _search(record: Record) -> list[Picture]:
-    names = [*(f"Query {count:,}" for count in record.progress_queries), "Result"]
-    queries = np.concatenate([np.asarray(record.progress), np.asarray(record.adversarial)[None]])
-    lengths = np.linalg.norm((queries - np.asarray(record.clean)).reshape(len(queries), -1), axis=1)
-    steps = zip(names, lengths, queries, strict=True)
-    return [_picture(f"{name}, at {number(length)}", query, playable=False) for name, length, query in steps]
+        with tensor_files.read(path_of(run.folder, "certificates", record.id), "certificate", "np") as (_, file):
+            steps["Centre"] = file.get_tensor("center")
+    lengths = {name: float(np.linalg.norm(values - record.clean)) for name, values in steps.items()}
+    return [_picture(f"{name}, at {number(lengths[name])}", values, playable=False) for name, values in steps.items()]
 
 
 def _picture(caption: str, values: Any, playable: bool = True) -> Picture:

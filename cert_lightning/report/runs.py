@@ -8,18 +8,19 @@ from typing import Any
 
 from cert_lightning.core.errors import require
 from cert_lightning.folders.reading import outlines
+from cert_lightning.folders.results import stored_requirement
 from cert_lightning.folders.run import read_manifest
 from cert_lightning.folders.sweep import read_cells
 from cert_lightning.metrics.summary import summarise
 from cert_lightning.query.record import Record
-
-MOST_TOGETHER = 20  # more runs than this are shown in groups, by their first axis
+from cert_lightning.report.threat import ThreatModel
 
 
 @dataclass(eq=False)
 class Run:
     folder: Path
     axes: dict[str, str]  # what tells it from the others
+    required: float | None = None  # by default what was required before
 
     def __post_init__(self) -> None:
         self.manifest = read_manifest(self.folder)
@@ -28,7 +29,17 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return summarise(self.records)
+        unfinished = len(self.manifest["ids"]) - len(self.records)
+        return summarise(self.records, unfinished, self.required or stored_requirement(self.folder))
+
+    @cached_property
+    def threat(self) -> ThreatModel:
+        return ThreatModel.of(self.manifest, self.summary)
+
+    @property
+    def p(self) -> float | None:
+        """The success probability that it tries to prove."""
+        return self.settings.get("model.attack.p") or self.settings.get("model.attack.certify")
 
     @property
     def title(self) -> str:
@@ -87,32 +98,26 @@ class Study:
     absent: list[str]  # cells of a sweep that have not started
 
     @classmethod
-    def read(cls, folders: Sequence[Path]) -> "Study":
+    def read(cls, folders: Sequence[Path], required: float | None = None) -> "Study":
         """Each folder is a run's or a sweep's."""
         runs, absent, title = [], [], ""
         names = [folder.resolve().name for folder in folders]
         for folder, name in zip(folders, names, strict=True):
             own = {"run": name if names.count(name) == 1 else str(folder)}
             if not (folder / "sweep.json").exists():
-                runs.append(Run(folder, own))
+                runs.append(Run(folder, own, required))
                 continue
             title, cells = read_cells(folder)
             for cell, axes in cells.items():
                 if (cell / "run.json").exists():
-                    runs.append(Run(cell, own | axes if len(folders) > 1 else axes))
+                    runs.append(Run(cell, own | axes if len(folders) > 1 else axes, required))
                 else:
                     absent.append(", ".join(axes.values()))
         require(runs, f"no cell of {folders[0]} has started")
         if len(folders) > 1:
             return cls(f"{len(runs)} runs", runs, absent)
-        return cls(f"Sweep {title}" if title else f"Attack on {runs[0].manifest['model']['name']}", runs, absent)
+        return cls(f"Sweep {title}" if title else f"Audit of {runs[0].threat.model}", runs, absent)
 
     @property
-    def groups(self) -> dict[str, dict[str, Run]]:
-        """Each group's runs, under what is left of their titles."""
-        groups: dict[str, dict[str, Run]] = {}
-        split = len(self.runs) > MOST_TOGETHER and all(len(run.axes) > 1 for run in self.runs)
-        for run in self.runs:
-            first, *rest = run.axes.values()
-            groups.setdefault(first if split else "", {})[", ".join(rest) if split else run.title] = run
-        return groups
+    def has_one_set_of_inputs(self) -> bool:
+        return len({tuple(run.manifest["ids"]) for run in self.runs}) == 1

@@ -27,7 +27,7 @@ METRICS: dict[str, tuple[str, Show]] = {
     "accuracy_under_unchecked_sample": ("The same, for one unchecked sample", percent),
     "undecided_rate": ("Undecided inputs", percent),
     "success_rate": ("Success rate", percent),
-    "certified_rate": ("Certified rate", percent),
+    "certified_rate": ("Certified rate (the attacker's)", percent),
     "quiet_rate": ("Success rate at 30 dB or better", percent),
     "sample_distance": ("Example distance", number),
     "center_distance": ("Centre distance", number),
@@ -40,14 +40,6 @@ METRICS: dict[str, tuple[str, Show]] = {
 }
 
 
-def bound_in_words(summary: dict[str, Any]) -> str:
-    if summary["epsilon"] is None:
-        return "at any distance"
-    levels = 255 * summary["epsilon"]
-    is_whole = summary["norm"] == "linf" and abs(levels - round(levels)) < 1e-4
-    return f"within {summary['norm']} {round(levels)}/255" if is_whole else f"within {summary['norm']} {levels / 255:g}"
-
-
 def interval(detail: dict[str, Any], show: Show) -> str:
     return "-" if detail["low"] is None else f"{show(detail['low'])} to {show(detail['high'])}"
 
@@ -56,13 +48,13 @@ def with_interval(detail: dict[str, Any], show: Show) -> str:
     return show(detail["value"]) + ("" if detail["low"] is None else f" ({interval(detail, show)})")
 
 
-def summary_table(summary: dict[str, Any]) -> Table:
+def summary_table(summary: dict[str, Any], bound: str) -> Table:
     """A row for each metric that has inputs behind it."""
     rows: Table = [("Metric", "Mean", "95% interval", "Median", "Inputs")]
     for name, (title, show) in METRICS.items():
         if (detail := summary["details"][name])["count"]:
             median = show(detail.get("median"))
-            title = title.format(bound=bound_in_words(summary))
+            title = title.format(bound=bound)
             rows.append((title, show(detail["value"]), interval(detail, show), median, str(detail["count"])))
     return rows
 
@@ -104,7 +96,7 @@ def notes(summary: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
             "The threshold is {threshold:.3g}, with an equal error rate of {equal_error_rate:.1%} "
             "on {pairs:,} held-out pairs.".format(**calibration)
         )
-    return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
+    return lines
 
 
 def as_text(table: Table, style: str = "simple", labels: int = 1) -> str:
@@ -113,6 +105,7 @@ def as_text(table: Table, style: str = "simple", labels: int = 1) -> str:
     return tabulate(table[1:], table[0], style, disable_numparse=True, colalign=alignment if table[1:] else None)
 
 
-def summary_text(summary: dict[str, Any], manifest: dict[str, Any]) -> str:
-    shown = [summary_table(summary), *([detector_table(summary)] if summary["detectors"] else [])]
-    return "\n\n".join([*map(as_text, shown), "\n".join(notes(summary, manifest))])
+def summary_text(summary: dict[str, Any], manifest: dict[str, Any], bound: str) -> str:
+    warnings = [f"Warning: {warning}" for warning in summary["warnings"]]
+    shown = [summary_table(summary, bound), *([detector_table(summary)] if summary["detectors"] else [])]
+    return "\n\n".join([*map(as_text, shown), "\n".join(notes(summary, manifest) + warnings)])

@@ -22,6 +22,8 @@ from cert_lightning.folders.records import RecordStore
 from cert_lightning.folders.results import write_results
 from cert_lightning.folders.run import RunFolder
 from cert_lightning.loggers import tracking
+from cert_lightning.metrics.summary import summarise
+from cert_lightning.metrics.verdict import check_requirement
 from cert_lightning.models import Architecture
 from cert_lightning.query.attack import Attack
 from cert_lightning.query.benign import Benign
@@ -96,6 +98,8 @@ class AuditModule(pl.LightningModule):
     def run(self, trainer: pl.Trainer, data: Data, folder: RunFolder) -> None:
         """It resumes by itself, as long as the settings, the model and the data are the same."""
         self.folder, self.audit = folder.path, self._audit(data, int(folder.config["seed_everything"]))
+        if (required := folder.config.get("require")) is not None:
+            check_requirement(required, self.audit.settings.attack.epsilon, self.audit.settings.budget)
         if not trainer.is_global_zero:
             with suppress(IncompleteError):  # the first process reports it
                 trainer.predict(self, return_predictions=False)
@@ -105,7 +109,8 @@ class AuditModule(pl.LightningModule):
             records = list(outlines(folder.path))
             missing = len(self.audit.inputs) - len(records)
             require(not missing, f"{missing} inputs have no record in {folder.path}: all processes must share it")
-            tracking.log_results(trainer.loggers, folder.path, records, write_results(folder.path, records))
+            write_results(folder.path, records, summary := summarise(records, required=required))
+            tracking.log_results(trainer.loggers, folder, records, summary)
 
     def on_predict_start(self) -> None:
         require(self.trainer.precision == "32-true", "a model is attacked in float32: remove trainer.precision")

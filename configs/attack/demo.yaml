@@ -1,12 +1,10 @@
-# Four photos that come with scikit-image. A ResNet-34 stands in for a model of the attacker's own.
+# An audit of a pretrained ResNet-18 at the usual radius, on four photos that come with scikit-image.
 model:
   target: timm/resnet18.a1_in1k
   attack:
-    class_path: Certifiable
-    init_args:
-      p: 0.1
-      alpha: 0.001
-      surrogate: timm/resnet34.tv_in1k
-  budget: 150
+    class_path: Auto
+    init_args: {norm: linf, epsilon: 8/255}
+  budget: 400
+  referee_samples: 30
 data:
   class_path: SamplePhotos

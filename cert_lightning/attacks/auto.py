@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import cycle
 from typing import Literal
 
 import numpy as np
@@ -57,10 +56,12 @@ class Auto(Attack):
     def run(self, problem: Problem) -> Steps[Outcome | None]:
         budget = problem.remaining()
         turns = [_Turn(attack, problem, self.bound) for attack in self._attacks(problem)]
-        for turn in cycle(turns):
-            yield from turn.until_stalled(max(SHORTEST_WINDOW, budget // WINDOWS))
-            if problem.confirmed() is not None or all(each.is_over for each in turns):
-                break
+        window = max(SHORTEST_WINDOW, budget // WINDOWS)
+        while problem.confirmed() is None and (turns := [turn for turn in turns if not turn.is_over]):
+            # The first that may still succeed in time goes on. If all have stalled, the one with the best prospects.
+            in_time = (turn for turn in turns if turn.windows_needed() <= problem.remaining() / window)
+            turn = next(in_time, None) or min(turns, key=lambda turn: (turn.windows_needed(), len(turn.gaps)))
+            yield from turn.run(window)
         example = problem.confirmed()
         if example is None or self.certify is None:
             return None
@@ -91,27 +92,29 @@ class _Turn:
     def __init__(self, attack: Attack, problem: Problem, bound: Bound) -> None:
         self.problem, self.bound, self.sees_scores = problem, bound, attack.feedback == "scores"
         self.steps, self.answer = attack.run(problem), None
-        self.gap: float | None = None  # what was still missing after its last window
+        self.gaps: list[float] = []  # what was still missing after each window
         self.is_over = False
 
-    def until_stalled(self, window: int) -> Steps[None]:
-        """It has stalled if its last window's gain, kept up for the rest of the budget, would not close the gap."""
-        while True:
-            gaps: list[float] = []
-            while len(gaps) < window:
-                try:
-                    queries = self.steps.send(self.answer)  # type: ignore[arg-type]
-                except StopIteration:
-                    self.is_over = True
-                    return
-                outputs = yield queries
-                if self.problem.confirmed() is not None:
-                    return
-                self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
-                gaps += self._gaps(queries, outputs)
-            before, self.gap = self.gap, float(np.quantile(gaps, 0.1 if self.sees_scores else 0, method="lower"))
-            if before is not None and not (before - self.gap) * self.problem.remaining() / window >= self.gap:
+    def windows_needed(self) -> float:
+        """To close the gap at the pace of the last two. Before there is a pace, it gets the benefit of the doubt."""
+        if len(self.gaps) < 2:
+            return 0
+        recent = self.gaps[-3:]
+        pace = (recent[0] - recent[-1]) / (len(recent) - 1)
+        return recent[-1] / pace if pace > 0 else math.inf
+
+    def run(self, window: int) -> Steps[None]:
+        gaps: list[float] = []
+        while len(gaps) < window and self.problem.confirmed() is None:
+            try:
+                queries = self.steps.send(self.answer)  # type: ignore[arg-type]
+            except StopIteration:
+                self.is_over = True
                 return
+            outputs = yield queries
+            self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
+            gaps += self._gaps(queries, outputs)
+        self.gaps.append(float(np.quantile(gaps, 0.1 if self.sees_scores else 0, method="lower")))
 
     def _gaps(self, queries: Tensor, outputs: Tensor) -> list[float]:
         """How far each query is from a success: by its margin, or by the logarithm of its distance."""

@@ -27,7 +27,8 @@ def accuracy_by_queries(group: Group) -> Chart:
 def accuracy_by_radius(group: Group) -> Chart:
     threat = group.threat
     distances = [place for row in group.rows for place, _ in curves.accuracy_by_radius(row.records)[1:]]
-    end = 3 * threat.epsilon if threat.epsilon else 1.1 * float(np.quantile(distances or [1], 0.95))
+    reached = 1.1 * float(np.quantile(distances or [1], 0.95))
+    end = min(max(reached, 1.1 * threat.epsilon), 3 * threat.epsilon) if threat.epsilon else reached
     stops = " The attack stops at its first success within the bound, the dotted line." * bool(threat.epsilon)
     chart = Chart("Accuracy against radius", f"At most this is left if changes may be so large.{stops}")
     with _accuracy_axes(chart, group.rows, curves.accuracy_by_radius, end) as axes:
@@ -35,7 +36,8 @@ def accuracy_by_radius(group: Group) -> Chart:
         if threat.epsilon:
             axes.axvline(threat.epsilon, color="grey", linestyle=":")
         if threat.bound.endswith("/255"):
-            axes.set_xticks(levels := np.linspace(0, end, 7), [f"{255 * level:.3g}/255" for level in levels])
+            axes.set_xticks(axes.xaxis.get_major_locator().tick_values(0, 255 * end)[:-1] / 255)
+            axes.xaxis.set_major_formatter(lambda radius, _: f"{255 * radius:.3g}/255")
     return chart
 
 

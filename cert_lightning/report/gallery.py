@@ -29,7 +29,7 @@ class Gallery:
     def __init__(self, runs: list[Run]) -> None:
         """Of one run it shows the first examples. Of many, one each, with the certifiable runs first."""
         if len(runs) == 1:
-            chosen = [(record.id, runs[0], record) for record in runs[0].with_examples]
+            chosen = [(f"Input {record.id}", runs[0], record) for record in runs[0].with_examples]
         else:
             ordered = sorted((run for run in runs if run.with_examples), key=lambda run: not run.certifies)
             chosen = [(f"{run.title}: {run.with_examples[0].id}", run, run.with_examples[0]) for run in ordered]
@@ -60,10 +60,8 @@ def _example(run: Run, record: Any) -> list[Picture]:
         size = "" if record.snr is None else f", {record.snr:.0f} dB below the signal"
         shown = _picture(f"The change{size}", change)
     else:
-        levels = (
-            f"{255 * largest:.3g} grey levels of 255 at most, {255 * float(np.sqrt(np.mean(change**2))):.2g} typically"
-        )
-        shown = _picture(f"The change, magnified {number(0.5 / largest)} times: {levels}", 0.5 + 0.5 * change / largest)
+        caption = f"The change, of up to {255 * largest:.2g} grey levels, magnified" if largest < 0.39 else "The change"
+        shown = _picture(caption, 0.5 + 0.5 * change / largest)
     before = _picture(f"Before: {run.class_name(record.prediction)}", record.clean)
     return [before, _picture(f"After: {run.class_name(record.adversarial_label)}", record.adversarial), shown]
 

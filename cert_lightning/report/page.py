@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from cert_lightning.core.files import write_atomically
+from cert_lightning.metrics.curves import accuracy_by_radius
 from cert_lightning.report import comparison, figures, findings, owner, paper, tables
 from cert_lightning.report.drawing import Chart
 from cert_lightning.report.gallery import Gallery
@@ -46,8 +47,10 @@ def render(template: str, path: Path, **context: Any) -> None:
 def _curves(group: Group) -> list[Chart]:
     if sum(record.attacked for record in group.attacks[0].seeds[0]) < LEAST_FOR_A_CHART:
         return []
-    by_radius = figures.accuracy_by_radius(group)
-    return [by_radius] if group.threat.epsilon is None else [figures.accuracy_by_queries(group), by_radius]
+    # An attack that stays at its radius says nothing about any other.
+    radii = {f"{place:.1e}" for place, _ in accuracy_by_radius(group.worst.records)}
+    kinds = {figures.accuracy_by_queries: group.threat.epsilon is not None, figures.accuracy_by_radius: len(radii) > 4}
+    return [draw(group) for draw, says_something in kinds.items() if says_something]
 
 
 def _certificate_charts(runs: list[Run], gallery: Gallery) -> list[Chart]:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Literal
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from cert_lightning.attacks.certifiable.attack import Certifiable
@@ -20,10 +21,12 @@ from cert_lightning.certify.bound import Bound
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.image import Images
 from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
-from cert_lightning.targets.outputs import labels_of
+from cert_lightning.targets.outputs import labels_of, same_outputs
 
 WINDOWS = 10  # in a budget. Progress is judged after each.
 SHORTEST_WINDOW = 40
+TRIAL_WINDOWS = 3  # that an attack gets before it is judged
+HOPELESS = 0.3  # the prospects below which another attack gets a turn
 CERTIFYING = 200  # queries for the certificate, besides as many as the example took
 
 
@@ -55,13 +58,17 @@ class Auto(Attack):
 
     def run(self, problem: Problem) -> Steps[Outcome | None]:
         budget = problem.remaining()
-        turns = [_Turn(attack, problem, self.bound) for attack in self._attacks(problem)]
+        attacks = list(self._attacks(problem))
+        if problem.feedback == "scores" and not same_outputs(*(yield torch.stack([problem.clean] * 2)).split(1)):
+            attacks.sort(key=lambda attack: attack.feedback != "labels")  # noise drowns small changes in the scores
+        turns = [_Turn(attack, problem, self.bound) for attack in attacks]
         window = max(SHORTEST_WINDOW, budget // WINDOWS)
         while problem.confirmed() is None and (turns := [turn for turn in turns if not turn.is_over]):
-            # The first that may still succeed in time goes on. If all have stalled, the one with the best prospects.
-            in_time = (turn for turn in turns if turn.windows_needed() <= problem.remaining() / window)
-            turn = next(in_time, None) or min(turns, key=lambda turn: (turn.windows_needed(), len(turn.gaps)))
-            yield from turn.run(window)
+            # The first that is not hopeless goes on. If all are, the one with the best prospects.
+            prospects = {turn: turn.prospects(problem.remaining() / window) for turn in turns}
+            hopeful = [turn for turn in turns if prospects[turn] >= HOPELESS]
+            chosen = hopeful[0] if hopeful else max(turns, key=lambda turn: (prospects[turn], -len(turn.gaps)))
+            yield from chosen.run(window)
         example = problem.confirmed()
         if example is None or self.certify is None:
             return None
@@ -95,13 +102,13 @@ class _Turn:
         self.gaps: list[float] = []  # what was still missing after each window
         self.is_over = False
 
-    def windows_needed(self) -> float:
-        """To close the gap at the pace of the last two. Before there is a pace, it gets the benefit of the doubt."""
-        if len(self.gaps) < 2:
-            return 0
-        recent = self.gaps[-3:]
-        pace = (recent[0] - recent[-1]) / (len(recent) - 1)
-        return recent[-1] / pace if pace > 0 else math.inf
+    def prospects(self, windows_left: float) -> float:
+        """The share of its gap that it can still close, if each doubling of its queries gains as much as the last."""
+        count = len(self.gaps)
+        if count < TRIAL_WINDOWS or self.gaps[-1] <= 0:
+            return math.inf
+        gain = self.gaps[count // 2 - 1] - self.gaps[-1]
+        return gain * math.log2(1 + windows_left / count) / self.gaps[-1] if gain > 0 else 0
 
     def run(self, window: int) -> Steps[None]:
         gaps: list[float] = []
@@ -114,7 +121,8 @@ class _Turn:
             outputs = yield queries
             self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
             gaps += self._gaps(queries, outputs)
-        self.gaps.append(float(np.quantile(gaps, 0.1 if self.sees_scores else 0, method="lower")))
+        known = [gap for gap in gaps if math.isfinite(gap)]
+        self.gaps.append(median(known) if known else math.inf)
 
     def _gaps(self, queries: Tensor, outputs: Tensor) -> list[float]:
         """How far each query is from a success: by its margin, or by the logarithm of its distance."""

@@ -1,6 +1,6 @@
 """The default search beside the paper's, on the same inputs.
 
-python benchmarks/search.py [yardstick] [budgets] [wide] [targeted] [other-models] [robust] [imagenet] [localizations]
+python benchmarks/search.py [yardstick] [surrogates] [budgets] [wide] [targeted] [robust] [imagenet] [localizations]
 
 `budgets` also draws docs/distance-by-queries.svg.
 """
@@ -19,7 +19,7 @@ import cert_lightning as cl
 from cert_lightning.attacks import Certifiable, PaperSearch
 from cert_lightning.models import Network
 
-PAPER_BUDGET = 10_000
+PAPER_BUDGET = 3000
 
 
 def measure(
@@ -35,7 +35,7 @@ def measure(
     start = time.process_time()
     records = cl.evaluate(model, *inputs, attack=attack, budget=budget, referee_samples=0, **options)
     seconds = (time.process_time() - start) / len(records)
-    won = [record for record in records if record.status == "success"]
+    won = [record for record in records if record.certificate]
     centers, queries = [record.center_distance for record in won], mean(record.queries for record in records)
     distances = f"{mean(centers):.2f} / {median(centers):.2f}", f"{mean(record.distance for record in won):.2f}"
     print_row(
@@ -44,30 +44,33 @@ def measure(
     return queries, mean(centers)
 
 
-def both(setting: str, model: Network, inputs: tuple[Tensor, Tensor], budget: int = 450, seed: int = 0) -> None:
+def both(setting: str, model: Network, inputs: tuple[Tensor, Tensor], budget: int = 450) -> None:
     """The default search never gets more queries than the paper's took on average."""
-    queries, _ = measure(setting, "paper", model, inputs, Certifiable(search="paper"), PAPER_BUDGET, seed=seed)
-    measure(setting, "default", model, inputs, Certifiable(), min(budget, int(queries)), seed=seed)
+    queries, _ = measure(setting, "paper", model, inputs, Certifiable(search="paper"), PAPER_BUDGET)
+    measure(setting, "default", model, inputs, Certifiable(), min(budget, int(queries)))
 
 
 def yardstick() -> None:
     model = third_party()
     inputs = cifar(model, 100)
-    for seed in range(3):
-        both(f"Yardstick, seed {seed}", model, inputs, seed=seed)
+    both("Yardstick", model, inputs)
+    for budget in (100, 200):
+        measure("Yardstick", "default", model, inputs, Certifiable(), budget)
+
+
+def surrogates() -> None:
+    model = third_party()
     torch.manual_seed(0)
-    surrogates = {
-        "cifar10-resnet20": "cifar10-resnet20",
-        "untrained": Network(cl.Architecture("resnet8")),
-        "target": model,
-    }
-    for name, surrogate in surrogates.items():
-        measure("Yardstick", f"default, surrogate: {name}", model, inputs, Certifiable(surrogate=surrogate), 450)
+    given = {"none": None, "untrained": Network(cl.Architecture("resnet8"))}
+    for name, surrogate in (given | {name: name for name in ("cifar10-resnet20", "target")}).items():
+        measure(
+            "Yardstick", f"default, surrogate: {name}", model, cifar(model, 20), Certifiable(surrogate=surrogate), 450
+        )
 
 
 def budgets() -> None:
     model = third_party()
-    inputs, figure = cifar(model, 100), Figure(figsize=(6, 3.6), layout="constrained")
+    inputs, figure = cifar(model, 20), Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
     for method, search, sizes in [
         ("default", "guided", (100, 200, 450, 1000, 2000)),
@@ -86,51 +89,44 @@ def budgets() -> None:
 
 def wide() -> None:
     model, settings = third_party(), {"p": 0.9, "noise": cl.noise.Gaussian(0.25)}
-    measure("p 0.9, sigma 0.25", "default", model, cifar(model, 100), Certifiable(**settings), 5000)
-    for method, search, budget in [("default", "guided", 5000), ("paper", "paper", 100_000)]:
-        measure("p 0.9, sigma 0.25", method, model, cifar(model, 20), Certifiable(search=search, **settings), budget)
+    for method, search in [("paper", "paper"), ("default", "guided")]:
+        measure("p 0.9, sigma 0.25", method, model, cifar(model, 20), Certifiable(search=search, **settings), 5000)
 
 
 def targeted() -> None:
     model = third_party()
-    images, labels = cifar(model, 100)
+    images, labels = cifar(model, 15)
+    options = {"targets": (labels + 1) % 10, "examples": cifar(model, 100)}
     for method, search in [("paper", "paper"), ("default", "guided")]:
-        measure(
-            "Targeted", method, model, (images, labels), Certifiable(search=search), 5000, targets=(labels + 1) % 10
-        )
-
-
-def other_models() -> None:
-    for name, model in [("ResNet-56", third_party(56)), ("cifar10-resnet20", cl.load("cifar10-resnet20"))]:
-        both(name, model, cifar(model, 100))
+        measure("Targeted", method, model, (images, labels), Certifiable(search=search), 2000, **options)
 
 
 def robust() -> None:
-    for suffix in ("noise0.12", "noise0.25", "noise0.5", "trades-linf", "trades-l2"):
+    for suffix in ("noise0.25", "trades-linf"):
         model = cl.load(f"cifar10-resnet20-{suffix}")
-        both(suffix, model, cifar(model, 50), PAPER_BUDGET)
+        both(suffix, model, cifar(model, 20), 1000)
 
 
 def imagenet_resnet18() -> None:
     model = cl.load(IMAGENET_TARGET)
-    inputs = imagenet(model, 20)
+    inputs = imagenet(model, 8)
+    measure("ImageNet", "default", model, inputs, Certifiable(), 300)
     measure("ImageNet", "default, surrogate: ResNet-34", model, inputs, Certifiable(surrogate=IMAGENET_SURROGATE), 150)
-    both("ImageNet", model, inputs, 600)
 
 
 def localizations() -> None:
     model = third_party()
-    for localization, surrogate in [("binary", None), ("sssp", None), ("white-box", model)]:
+    for localization, surrogate in [("binary", None), ("sssp", None), ("white-box", "target")]:
         attack = Certifiable(search=PaperSearch(localization), surrogate=surrogate)
         measure("Yardstick", f"paper, {localization}", model, cifar(model, 13), attack, PAPER_BUDGET)
 
 
 PARTS = {
     "yardstick": yardstick,
+    "surrogates": surrogates,
     "budgets": budgets,
     "wide": wide,
     "targeted": targeted,
-    "other-models": other_models,
     "robust": robust,
     "imagenet": imagenet_resnet18,
     "localizations": localizations,

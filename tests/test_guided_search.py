@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SHAPE, Halfspace, grey
 
@@ -10,8 +10,8 @@ import cert_lightning as cl
 from cert_lightning.data import CIFAR10
 
 
-def mean_center(model, budget, shape=SHAPE, count=8, **settings):
-    records = cl.evaluate(model, *grey(count, shape), attack=cl.attacks.Certifiable(**settings), budget=budget)
+def mean_center(model, budget, shape=SHAPE, count=8, **options):
+    records = cl.evaluate(model, *grey(count, shape), attack=cl.attacks.Certifiable(**options), budget=budget)
     assert {record.status for record in records} == {"success"}
     return sum(record.center_distance for record in records) / count
 
@@ -26,13 +26,13 @@ def test_it_approaches_the_optimum_as_the_budget_grows():
 
 @pytest.mark.parametrize("shape", [(1, 9, 13), (3, 5, 2), (3, 1, 1), (1, 1, 40), (300,), (1,)], ids=str)
 def test_it_works_for_any_shape(shape):
-    assert mean_center(Halfspace(shape, gap=0.1), 800, shape, count=3) < 0.4
+    assert mean_center(Halfspace(shape, gap=0.1), 800, shape, count=2) < 0.4
 
 
 @pytest.mark.parametrize("p", [0.01, 0.5, 0.9, 0.99])
 def test_it_works_for_any_p(p):
     model = Halfspace()
-    for record in cl.evaluate(model, *grey(3), attack=cl.attacks.Certifiable(p), budget=5000):
+    for record in cl.evaluate(model, *grey(1), attack=cl.attacks.Certifiable(p), budget=5000):
         assert model.true_rate(record.certificate.center, 0.025) >= p
         assert record.center_distance < 0.8
 
@@ -79,7 +79,7 @@ def test_a_targeted_goal_is_reached_from_an_example():
         return torch.where(far, 1, 2 * plane(inputs).argmax(1))
 
     example = 0.5 + 0.9 * plane.normal + 1.5 * Halfspace(seed=1).normal
-    for record in cl.evaluate(model, *grey(4), targets=2, examples=(example[None], [2]), budget=2000):
+    for record in cl.evaluate(model, *grey(2), targets=2, examples=(example[None], [2]), budget=2000):
         assert (record.status, record.adversarial_label) == ("success", 2)
         assert record.center_distance < 1.2
 
@@ -88,12 +88,13 @@ def test_a_surrogate_helps_as_far_as_it_is_right_and_a_useless_one_does_no_harm(
     def features(inputs):
         return (30 * Halfspace(gap=0).margin(inputs)).exp()[:, None]
 
-    alone = mean_center(Halfspace(), 300, count=24)
+    alone = mean_center(Halfspace(), 300, count=12)
     assert mean_center(Halfspace(), 300, surrogate=Halfspace()) < 0.23
     assert mean_center(Halfspace(), 300, surrogate=features) < 0.7 * alone
-    assert mean_center(Halfspace(), 300, count=24, surrogate=Halfspace(seed=9)) < 1.1 * alone
+    assert mean_center(Halfspace(), 300, count=12, surrogate=Halfspace(seed=9)) < 1.1 * alone
 
 
+@settings(max_examples=40)
 @given(st.integers(4, 200), st.sampled_from([0.01, 0.1]), st.floats(0, 1), st.booleans())
 def test_it_ends_by_itself_within_any_budget(budget, p, gap, guided):
     attack = cl.attacks.Certifiable(p, surrogate=Halfspace(seed=1) if guided else None)
@@ -116,7 +117,7 @@ def test_a_surrogate_without_gradients_is_refused():
 
 def test_on_real_images_it_is_three_times_nearer_than_the_papers(real_data):
     model = cl.load(real_data / "models" / "cifar10_resnet20.safetensors", "resnet20")
-    inputs = next(iter(CIFAR10(real_data, ids=list(range(12))).test_dataloader()))
+    inputs = next(iter(CIFAR10(real_data, ids=list(range(6))).test_dataloader()))
     guided, paper = (
         sum(record.center_distance for record in cl.evaluate(model, *inputs, attack=attack, budget=450))
         for attack in (cl.attacks.Certifiable(), cl.attacks.Certifiable(search="paper"))

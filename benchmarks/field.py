@@ -16,7 +16,6 @@ from torch import Tensor
 
 import cert_lightning as cl
 from cert_lightning.attacks import ADBA, NES, Attack, Certifiable, Guided, Square, TtBA
-from cert_lightning.data import CIFAR10
 from cert_lightning.models import Network
 
 Inputs = tuple[Tensor, Tensor]
@@ -53,7 +52,7 @@ def targeted() -> None:
     """Aimed at the next class, from the examples among 100 images."""
     model = third_party()
     images, labels = cifar(model, 30)
-    options = {"targets": (labels + 1) % CIFAR10.class_count, "examples": cifar(model, 100)}
+    options = {"targets": (labels + 1) % 10, "examples": cifar(model, 100)}
     measure("Yardstick, l2, targeted", model, (images, labels), [Guided(), TtBA()], 2000, **options)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support import SHAPE, Halfspace, grey
 
@@ -94,7 +94,6 @@ def test_a_surrogate_helps_as_far_as_it_is_right_and_a_useless_one_does_no_harm(
     assert mean_center(Halfspace(), 300, count=12, surrogate=Halfspace(seed=9)) < 1.1 * alone
 
 
-@settings(max_examples=40)
 @given(st.integers(4, 200), st.sampled_from([0.01, 0.1]), st.floats(0, 1), st.booleans())
 def test_it_ends_by_itself_within_any_budget(budget, p, gap, guided):
     attack = cl.attacks.Certifiable(p, surrogate=Halfspace(seed=1) if guided else None)

@@ -111,7 +111,7 @@ def commands(page):
 def test_the_readmes_commands_run(cli, real_data, tmp_path, monkeypatch):
     monkeypatch.setenv("CERT_LIGHTNING_DATA", str(real_data))
     monkeypatch.chdir(tmp_path)
-    printed = [cli(*arguments) for arguments in commands(ROOT / "README.md")]
+    printed = [cli(*each, status=int("--require" in each)) for each in commands(ROOT / "README.md")]
     assert printed[-1].startswith("confirmed")
     assert len(list(tmp_path.glob("samples/*.png"))) == 100
 

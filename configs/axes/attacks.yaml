@@ -1,4 +1,4 @@
-# Both certifiable searches and all 19 standard attacks, at the paper's radii for CIFAR.
+# Both certifiable searches and 19 standard attacks, at the paper's radii for CIFAR.
 Certifiable: null
 Certifiable binary: {model.attack.search: paper}
 Bandit linf: {model.attack: {class_path: Bandit, init_args: {norm: linf, epsilon: 0.1}}}

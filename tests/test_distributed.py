@@ -46,7 +46,7 @@ def test_two_torchrun_nodes_share_an_odd_count_and_the_quick_one_waits(tmp_path)
 
 @pytest.mark.parametrize(("stop", "first", "second"), [(signal.SIGTERM, TWO, []), (signal.SIGKILL, [], TWO)])
 def test_a_stopped_run_resumes_with_another_number_of_processes(cli, tmp_path, stop, first, second):
-    command, records = own_photos(tmp_path, 101), tmp_path / "run" / "records"
+    command, records = [*own_photos(tmp_path, 101), "--model.budget", 60], tmp_path / "run" / "records"
     process = start(*command, *first, "--model.batch_size", 1)
     while len(list(records.glob("[!.]*"))) < 3 and process.poll() is None:
         time.sleep(0.01)

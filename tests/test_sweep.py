@@ -43,6 +43,8 @@ def test_a_grid_is_listed_run_on_the_same_inputs_and_resumed(cli, sweep, tmp_pat
     cli(*command)
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
     table = list(csv.DictReader((tmp_path / "out" / "table.csv").read_text().splitlines()))
+    assert [row["row"] for row in table] == ["run", "run", "worst case"] * 2
+    table = [row for row in table if row["row"] == "run"]
     assert [(row["defense"], row["attack"], row["certified_rate"]) for row in table] == [
         (defense, *attack) for defense in ("none", "RAND") for attack in (("ours", "1.0"), ("theirs", ""))
     ]
@@ -103,7 +105,8 @@ def test_each_of_the_papers_sweeps_runs_with_the_small_overlay(
         numbers = numbers[:2] + numbers[-2:]
     speech = [number for number in numbers if "LibriSpeech" in cells[number - 1].title]
     command = ["sweep", "--config", configs[0], "--config", configs[1], "--data.limit", 1, "--model.benign", 40]
-    cli(*command, "--model.budget", 1200, "--cells", *(number for number in numbers if number not in speech))
+    budget = 300 if name == "blacklight.yaml" else 1200
+    cli(*command, "--model.budget", budget, "--cells", *(number for number in numbers if number not in speech))
     if speech:
         quick = ["--model.attack.search.samples", 150, "--model.attack.search.ascent_steps", 1, "--data.seconds", 0.5]
         cli(*command, *quick, "--model.budget", 500, "--cells", *speech)

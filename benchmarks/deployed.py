@@ -23,7 +23,7 @@ LATENCY, FAULTS, CONNECTIONS = 0.1, 0.02, 16
 
 
 def service(network: torch.nn.Module) -> None:
-    inputs, options = cifar(network, 32), {"budget": 500, "referee_samples": 50}
+    inputs, options = cifar(network, 32), {"budget": 250, "referee_samples": 20}
     server = Service(
         torch.no_grad()(lambda body: network(decoded(body))[0].tolist()),
         lambda _: (503, {}, "") if random.random() < FAULTS else None,
@@ -38,7 +38,7 @@ def service(network: torch.nn.Module) -> None:
     finally:
         process.kill()
     requests = sum(record.queries + record.overhead + record.retries for record in remote)
-    busy = requests * LATENCY / CONNECTIONS / elapsed  # the service's own computing is not counted as busy
+    busy = requests * LATENCY / CONNECTIONS / elapsed
     local = cl.evaluate(lambda batch: network(batch), *inputs, **options, batch_size=1)
     same = sum(
         (a.status, a.queries, a.distance) == (b.status, b.queries, b.distance)
@@ -49,7 +49,7 @@ def service(network: torch.nn.Module) -> None:
 
 
 def onnx(network: torch.nn.Module, folder: Path) -> None:
-    images, labels = cifar(network, 50)
+    images, labels = cifar(network, 32)
     path = folder / "model.onnx"
     torch.onnx.export(network, (images[:2],), path, input_names=["x"], dynamic_axes={"x": {0: "n"}}, dynamo=False)
     target = cl.load(path)
@@ -64,7 +64,7 @@ def onnx(network: torch.nn.Module, folder: Path) -> None:
     records = cl.evaluate(target, images, labels, budget=700)
     rate = sum(record.queries + record.overhead for record in records) / (time.perf_counter() - start)
     print_row("Python", f"{rate:,.0f}", f"{rate / bare:.0%}")
-    flags = ["--model.target", path, "--model.budget=700", "--data.limit=100", "--run_dir", folder / "run"]
+    flags = ["--model.target", path, "--model.budget=700", "--data.limit=64", "--run_dir", folder / "run"]
     elapsed, _ = run_command("attack", "--config=configs/attack/cifar10.yaml", *flags)
     rate = sum(record.queries + record.overhead for record in cl.read_records(folder / "run", whole=False)) / elapsed
     print_row("command", f"{rate:,.0f}", f"{rate / bare:.0%}")

@@ -47,8 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append((time.monotonic(), self.headers))
             number = len(server.requests)
-        time.sleep(server.latency)
+        due = time.monotonic() + server.latency
         status, headers, reply = server.fault(number) or (200, {}, server.answer(body))
+        time.sleep(max(0, due - time.monotonic()))
         content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(content)}.items():

@@ -87,9 +87,9 @@ def certified() -> None:
     measure("The same, behind RAND-Pre", model, inputs, [attack], 1000, defenses=[cl.defenses.RandPre()])
 
 
-def large(name: str, source: str) -> None:
+def large(name: str, source: str, count: int) -> None:
     model = cl.load(source)
-    inputs = imagenet(model, 16)
+    inputs = imagenet(model, count)
     measure(f"{name}, l2", model, inputs, [Guided(), TtBA()], 500)
     measure(f"{name}, 8/255", model, inputs, [Guided(RADIUS, "linf"), ADBA(RADIUS)], 500)
 
@@ -101,8 +101,8 @@ PARTS = {
     "scores": scores,
     "white-box": white_box,
     "certified": certified,
-    "resnet18": lambda: large("ImageNet ResNet-18", IMAGENET_TARGET),
-    "vit": lambda: large("ImageNet ViT-Tiny", VIT),
+    "resnet18": lambda: large("ImageNet ResNet-18", IMAGENET_TARGET, 16),
+    "vit": lambda: large("ImageNet ViT-Tiny", VIT, 12),
 }
 
 if __name__ == "__main__":

@@ -1,0 +1,132 @@
+"""The attack to run when you know only the norm, the radius and the budget."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cert_lightning.attacks.certifiable.attack import Certifiable
+from cert_lightning.attacks.guided.attack import Guided
+from cert_lightning.attacks.label.adba import ADBA
+from cert_lightning.attacks.label.ttba import TtBA
+from cert_lightning.attacks.score.base import margins_of
+from cert_lightning.attacks.score.nes import NES
+from cert_lightning.attacks.score.square import Square
+from cert_lightning.certify.bound import Bound
+from cert_lightning.core.errors import UsageError, require
+from cert_lightning.domains.image import Images
+from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
+from cert_lightning.targets.outputs import labels_of, same_outputs
+
+WINDOWS = 10  # in a budget. Progress is judged after each.
+SHORTEST_WINDOW = 40
+TRIAL_WINDOWS = 3  # that an attack gets before it is judged
+HOPELESS = 0.3  # the prospects below which another attack gets a turn
+CERTIFYING = 200  # queries for the certificate, besides as many as the example took
+
+
+@dataclass
+class Auto(Attack):
+    """Attacks with the best feedback that the target gives, and moves on from an attack that stalls.
+
+    Args:
+        norm: The norm of the radius.
+        epsilon: The radius.
+        labels_only: Use no scores, even if the target gives them.
+        certify: The success probability to prove once there is an example. With None it stops there.
+    """
+
+    goes_on_after_success = True
+
+    norm: Literal["l2", "linf"] = "linf"
+    epsilon: float = 8 / 255
+    labels_only: bool = False
+    certify: float | None = 0.5
+
+    def __post_init__(self) -> None:
+        require(self.norm in ("l2", "linf") and self.epsilon, "Auto needs an epsilon, and the norm l2 or linf")
+        self.bound, self.feedback = Bound(self.norm, self.epsilon), "labels" if self.labels_only else "best"
+        self.risk(1)
+
+    def risk(self, run_size: int) -> float | None:
+        return None if self.certify is None else self._certifiable("labels").risk(run_size)
+
+    def run(self, problem: Problem) -> Steps[Outcome | None]:
+        budget = problem.remaining()
+        attacks = list(self._attacks(problem))
+        if problem.feedback == "scores" and not same_outputs(*(yield torch.stack([problem.clean] * 2)).split(1)):
+            attacks.sort(key=lambda attack: attack.feedback != "labels")  # noise drowns small changes in the scores
+        turns = [_Turn(attack, problem, self.bound) for attack in attacks]
+        window = max(SHORTEST_WINDOW, budget // WINDOWS)
+        while problem.confirmed() is None and (turns := [turn for turn in turns if not turn.is_over]):
+            # The first that is not hopeless goes on. If all are, the one with the best prospects.
+            prospects = {turn: turn.prospects(problem.remaining() / window) for turn in turns}
+            hopeful = [turn for turn in turns if prospects[turn] >= HOPELESS]
+            chosen = hopeful[0] if hopeful else max(turns, key=lambda turn: (prospects[turn], -len(turn.gaps)))
+            yield from chosen.run(window)
+        example = problem.confirmed()
+        if example is None or self.certify is None:
+            return None
+        reserve = max(0, 2 * problem.remaining() - budget - CERTIFYING)
+        rest = replace(problem, examples=[example], remaining=lambda: max(0, problem.remaining() - reserve))
+        with suppress(UsageError):  # the radius may hold no point of the grid
+            return (yield from self._certifiable(problem.feedback).run(rest))
+        return None
+
+    def _attacks(self, problem: Problem) -> Iterator[Attack]:
+        """The strongest first. Labels come last where there are scores, since a defense may bend those."""
+        epsilon, norm = self.epsilon, self.norm
+        if problem.feedback == "scores":
+            yield Guided(epsilon, norm, "scores")
+            yield (Square if isinstance(problem.domain, Images) else NES)(epsilon, norm)
+        yield Guided(epsilon, norm)
+        rival = ADBA(epsilon, norm) if norm == "linf" else TtBA(epsilon, norm)
+        if problem.feedback == "labels" and (rival.has_targeted_form or problem.goal.target is None):
+            yield rival
+
+    def _certifiable(self, feedback: Literal["labels", "scores"]) -> Certifiable:
+        return Certifiable(self.certify or 0, norm=self.norm, epsilon=self.epsilon, feedback=feedback)
+
+
+class _Turn:
+    """One attack, which can be set aside and taken up again."""
+
+    def __init__(self, attack: Attack, problem: Problem, bound: Bound) -> None:
+        self.problem, self.bound, self.sees_scores = problem, bound, attack.feedback == "scores"
+        self.steps, self.answer = attack.run(problem), None
+        self.gaps: list[float] = []  # what was still missing after each window
+        self.is_over = False
+
+    def prospects(self, windows_left: float) -> float:
+        """The share of its gap that it can still close, if each doubling of its queries gains as much as the last."""
+        count = len(self.gaps)
+        if count < TRIAL_WINDOWS or self.gaps[-1] <= 0:
+            return math.inf
+        gain = self.gaps[count // 2 - 1] - self.gaps[-1]
+        return gain * math.log2(1 + windows_left / count) / self.gaps[-1] if gain > 0 else 0
+
+    def run(self, window: int) -> Steps[None]:
+        gaps: list[float] = []
+        while len(gaps) < window and self.problem.confirmed() is None:
+            try:
+                queries = self.steps.send(self.answer)  # type: ignore[arg-type]
+            except StopIteration:
+                self.is_over = True
+                return
+            outputs = yield queries
+            self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
+            gaps += self._gaps(queries, outputs)
+        known = [gap for gap in gaps if math.isfinite(gap)]
+        self.gaps.append(median(known) if known else math.inf)
+
+    def _gaps(self, queries: Tensor, outputs: Tensor) -> list[float]:
+        """How far each query is from a success: by its margin, or by the logarithm of its distance."""
+        if self.sees_scores:
+            return [-margin for margin in margins_of(self.problem.goal, outputs).tolist()]
+        distances = self.bound.distances(self.problem.domain.clip(queries), self.problem.clean) / self.bound.limit
+        return distances.log().masked_fill(~self.problem.goal.met(labels_of(outputs)), math.inf).tolist()

@@ -1,18 +1,14 @@
 """The default search beside the paper's, on the same inputs.
 
-python benchmarks/search.py [yardstick] [surrogates] [budgets] [wide] [targeted] [robust] [imagenet] [localizations]
-
-`budgets` also draws docs/distance-by-queries.svg.
+python benchmarks/search.py [yardstick] [surrogates] [wide] [targeted] [robust] [imagenet] [localizations]
 """
 
 import sys
 import time
-from pathlib import Path
 from statistics import mean, median
 
 import torch
 from common import IMAGENET_SURROGATE, IMAGENET_TARGET, cifar, imagenet, print_row, third_party
-from matplotlib.figure import Figure
 from torch import Tensor
 
 import cert_lightning as cl
@@ -30,8 +26,8 @@ def measure(
     attack: Certifiable,
     budget: int,
     **options,
-) -> tuple[float, float]:
-    """Print a row, and return the mean queries and the mean centre distance."""
+) -> float:
+    """Print a row, and return the mean queries."""
     start = time.process_time()
     records = cl.evaluate(model, *inputs, attack=attack, budget=budget, referee_samples=0, **options)
     seconds = (time.process_time() - start) / len(records)
@@ -41,12 +37,12 @@ def measure(
     print_row(
         setting, method, f"{budget:,}", f"{len(won)} of {len(records)}", *distances, f"{queries:,.0f}", f"{seconds:.2f}"
     )
-    return queries, mean(centers)
+    return queries
 
 
 def both(setting: str, model: Network, inputs: tuple[Tensor, Tensor], budget: int = 450) -> None:
     """The default search never gets more queries than the paper's took on average."""
-    queries, _ = measure(setting, "paper", model, inputs, Certifiable(search="paper"), PAPER_BUDGET)
+    queries = measure(setting, "paper", model, inputs, Certifiable(search="paper"), PAPER_BUDGET)
     measure(setting, "default", model, inputs, Certifiable(), min(budget, int(queries)))
 
 
@@ -66,25 +62,6 @@ def surrogates() -> None:
         measure(
             "Yardstick", f"default, surrogate: {name}", model, cifar(model, 20), Certifiable(surrogate=surrogate), 450
         )
-
-
-def budgets() -> None:
-    model = third_party()
-    inputs, figure = cifar(model, 20), Figure(figsize=(6, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for method, search, sizes in [
-        ("default", "guided", (100, 200, 450, 1000, 2000)),
-        ("paper", "paper", (200, 450, 2000)),
-    ]:
-        points = [measure("Yardstick", method, model, inputs, Certifiable(search=search), size) for size in sizes]
-        axes.loglog(*zip(*points, strict=True), "o-", label=f"{method} search")
-    axes.set(xlabel="Mean queries", ylabel="Mean centre distance (l2)")
-    for axis, ticks in [(axes.xaxis, [100, 200, 500, 1000, 2000]), (axes.yaxis, [0.3, 0.5, 1, 2, 5, 10])]:
-        axis.set_ticks(ticks, map(str, ticks))
-        axis.set_ticks([], minor=True)
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(Path(__file__).parent.parent / "docs" / "distance-by-queries.svg", metadata={"Date": None})
 
 
 def wide() -> None:
@@ -124,7 +101,6 @@ def localizations() -> None:
 PARTS = {
     "yardstick": yardstick,
     "surrogates": surrogates,
-    "budgets": budgets,
     "wide": wide,
     "targeted": targeted,
     "robust": robust,
@@ -135,7 +111,7 @@ PARTS = {
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print_row(
-        "Setting", "Search", "Budget", "Certified", "Centre, mean / median", "Sample", "Queries", "CPU s an input"
+        "Setting", "Search", "Budget", "Certified", "Centre, mean / median", "Example", "Queries", "CPU s an input"
     )
     for part in sys.argv[1:] or PARTS:
         PARTS[part]()

@@ -8,6 +8,7 @@ from support import SHAPE, Halfspace, grey
 
 import cert_lightning as cl
 from cert_lightning.data import CIFAR10
+from cert_lightning.folders.migration import CERTIFIABLE, upgraded_settings
 
 
 def mean_center(model, budget, shape=SHAPE, count=8, **options):
@@ -122,3 +123,13 @@ def test_on_real_images_it_is_three_times_nearer_than_the_papers(real_data):
         for attack in (cl.attacks.Certifiable(), cl.attacks.Certifiable(search="paper"))
     )
     assert guided < paper / 3
+
+
+def test_a_stored_run_that_names_the_search_without_settings_resumes(tmp_path):
+    stored = {
+        "model.attack.class_path": CERTIFIABLE,
+        "model.attack.search.class_path": "cert_lightning.attacks.GuidedSearch",
+    }
+    current = stored | {"model.attack.search.batch": 4}
+    assert upgraded_settings({"format": 1, "settings": stored}, current, tmp_path) == current
+    assert upgraded_settings({"format": 2, "settings": stored}, current, tmp_path) != current

@@ -15,7 +15,7 @@ def test_the_wheel_holds_all_that_the_commands_need(tmp_path):
     assert (site / "cert_lightning" / "py.typed").exists()
     assert "cert-lightning = cert_lightning.__main__:main" in next(site.glob("*/entry_points.txt")).read_text()
     program = "import sys, cert_lightning.__main__ as cli; print(cli.__file__); sys.exit(cli.main())"
-    flags = ["--model.target=cifar10-resnet20", "--model.attack.surrogate=null", "--data.limit=1"]
+    flags = ["--model.target=cifar10-resnet20", "--data.limit=1"]
     printed = subprocess.check_output(
         [sys.executable, "-c", program, "attack", "--config", "configs/attack/demo.yaml", *flags],
         cwd=tmp_path,
@@ -23,4 +23,4 @@ def test_the_wheel_holds_all_that_the_commands_need(tmp_path):
         text=True,
     )
     assert printed.startswith(str(site))
-    assert "Centre, at" in next(tmp_path.glob("runs/demo-*/report.html")).read_text()
+    assert "magnified" in next(tmp_path.glob("runs/demo-*/report.html")).read_text()

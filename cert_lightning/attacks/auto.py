@@ -59,6 +59,9 @@ class Auto(Attack):
     def run(self, problem: Problem) -> Steps[Outcome | None]:
         budget = problem.remaining()
         attacks = list(self._attacks(problem))
+        if isinstance(problem.domain, Images):  # a search for patterns is slow to find that mere brightness is enough
+            shifted = torch.stack([problem.clean + 1, problem.clean - 1])
+            yield problem.domain.clip(self.bound.project(shifted, problem.clean))
         if problem.feedback == "scores" and not same_outputs(*(yield torch.stack([problem.clean] * 2)).split(1)):
             attacks.sort(key=lambda attack: attack.feedback != "labels")  # noise drowns small changes in the scores
         turns = [_Turn(attack, problem, self.bound) for attack in attacks]
@@ -105,6 +108,8 @@ class _Turn:
     def prospects(self, windows_left: float) -> float:
         """The share of its gap that it can still close, if each doubling of its queries gains as much as the last."""
         count = len(self.gaps)
+        if count and math.isinf(self.gaps[-1]):  # not one query fooled the model, at any distance
+            return 0
         if count < TRIAL_WINDOWS or self.gaps[-1] <= 0:
             return math.inf
         gain = self.gaps[count // 2 - 1] - self.gaps[-1]

@@ -57,7 +57,8 @@ class Network(nn.Module):
         self.architecture = architecture
         self.body = _build(architecture) if body is None else body
         size = (architecture.size, architecture.width) if architecture.width else architecture.size
-        mode, fill = architecture.crop_mode or "center", architecture.mean
+        mode = architecture.crop_mode or "center"
+        fill = architecture.mean if mode == "border" else Images.fill
         images = Images(size, architecture.crop, architecture.interpolation, 3, mode, fill)
         self.domain: Domain = getattr(self.body, "domain", images)
         self.class_names: list[str] | None = None

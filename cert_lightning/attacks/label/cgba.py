@@ -1,6 +1,7 @@
 """CGBA (Reza, Rahmati, Wu and Dai, 2023)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
@@ -33,15 +34,18 @@ class CGBA(Baseline):
     frequencies: int | None = None
 
     def run(self, problem: Problem) -> Steps[None]:
-        generator, clean = problem.stream("attack"), problem.clean
-        is_image = isinstance(problem.domain, Images)
-        frequencies = (self.frequencies or max(32, max(clean.shape[1:]) // 4)) if is_image else None
-
-        def draw(rows: int) -> Tensor:
-            return smooth_noise(rows, clean, frequencies, generator).mul_(self.sigma)
-
+        draw = smooth_probes(problem, self.sigma, self.frequencies)
         point = yield from to_boundary(problem, (yield from near_start(problem)), TOLERANCE)
         for round_ in count(1):
             normal = yield from estimate_normal(problem, point, round(self.probes * round_**0.5), draw)
-            path, precision = semicircle(problem, point, normal), TOLERANCE / max(self.size(point - clean), TINY)
+            path = semicircle(problem, point, normal)
+            precision = TOLERANCE / max(self.size(point - problem.clean), TINY)
             point = problem.domain.clip(path((yield from bisect(problem, path, math.pi / 2, 0, precision))))
+
+
+def smooth_probes(problem: Problem, sigma: float, frequencies: int | None) -> Callable[[int], Tensor]:
+    """Draws so many probes. An image's keep only its low frequencies."""
+    generator, clean = problem.stream("attack"), problem.clean
+    is_image = isinstance(problem.domain, Images)
+    kept = (frequencies or max(32, max(clean.shape[1:]) // 4)) if is_image else None
+    return lambda rows: smooth_noise(rows, clean, kept, generator).mul_(sigma)

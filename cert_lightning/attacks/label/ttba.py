@@ -8,10 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from cert_lightning.attacks.baseline import Baseline
-from cert_lightning.attacks.dct import smooth_noise
 from cert_lightning.attacks.label.boundary_search import bisect, estimate_normal, fools, near_start, to_boundary
+from cert_lightning.attacks.label.cgba import smooth_probes
 from cert_lightning.attacks.vectors import unit
-from cert_lightning.domains.image import Images
 from cert_lightning.query.attack import Problem, Steps
 
 TOLERANCE = 1e-4
@@ -35,13 +34,7 @@ class TtBA(Baseline):
     frequencies: int | None = None
 
     def run(self, problem: Problem) -> Steps[None]:
-        generator, clean = problem.stream("attack"), problem.clean
-        is_image = isinstance(problem.domain, Images)
-        frequencies = (self.frequencies or max(32, max(clean.shape[1:]) // 4)) if is_image else None
-
-        def draw(rows: int) -> Tensor:
-            return smooth_noise(rows, clean, frequencies, generator).mul_(self.sigma)
-
+        draw = smooth_probes(problem, self.sigma, self.frequencies)
         point = yield from to_boundary(problem, (yield from near_start(problem)), TOLERANCE)
         for round_ in count(1):
             normal = yield from estimate_normal(problem, point, round(self.probes * round_**0.5), draw)

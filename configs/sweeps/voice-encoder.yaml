@@ -8,7 +8,7 @@ base:
     model.referee_samples: 30
     data.test_share: 1.0
     data.seconds: 1.6
-    data.limit: 24
+    data.limit: 10
 grid:
   - setting:
       sigma 0.05: {model.attack.noise.sigma: 0.05}

@@ -1,5 +1,5 @@
 # Small versions of the paper's Tables 11, 13 and 14, and a smoothed classifier, with the shipped checkpoints.
-base: [configs/attack/cifar10.yaml, configs/attack/overlays/wide-noise.yaml, {data.limit: 20}]
+base: [configs/attack/cifar10.yaml, configs/attack/overlays/wide-noise.yaml, {data.limit: 10}]
 grid:
   - setting:
       no defense: null
@@ -19,4 +19,4 @@ grid:
         model.target: cifar10-resnet20-noise0.25
         model.defenses: [{class_path: Smoothed, init_args: {sigma: 0.25, votes: 50}}]
     search:
-      default: {model.attack.search: guided, model.budget: 600, model.referee_samples: 30, data.limit: 10}
+      default: {model.attack.search: guided, model.budget: 600, model.referee_samples: 30, data.limit: 4}

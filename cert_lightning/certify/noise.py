@@ -1,18 +1,22 @@
-"""Noise families. Each adds independent, symmetric noise to every value of an input."""
+"""Noise families. All but `Smooth` add independent, symmetric noise to every value of an input."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from cert_lightning.core.errors import require
+from cert_lightning.core.errors import UsageError, require
 from cert_lightning.core.streams import numpy_stream
 
-__all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise"]
+__all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise", "Smooth"]
+
+COLOUR_SHARE = 0.3  # of smooth noise: the deviation of each channel's own part, beside that of the part they share
 
 
 class Noise(ABC):
@@ -113,9 +117,45 @@ class GeneralizedNormal(Noise):
         return -(values / self._a).abs().pow(self.beta)
 
 
+@dataclass(frozen=True)
+class Smooth(Noise):
+    """Normal noise on a coarse grid, mostly in brightness, and enlarged bicubically. It looks like uneven light.
+
+    Args:
+        sigma: Its root mean square.
+        cells: Along each side of an image. A signal has the square of this many.
+    """
+
+    sigma: float = 0.06
+    cells: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(isinstance(self.cells, int), f"the noise's cells must be a whole number, not {self.cells}")
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        """`shape` is that of a batch."""
+        channels, height, width = (1, 1, *shape[1:])[-3:]
+        rows, columns = _enlarging(self.cells, height), _enlarging(self.cells if height > 1 else self.cells**2, width)
+        coarse = torch.randn(shape[0], 1 + channels, len(rows), len(columns), generator=generator)
+        coarse = coarse[:, :1].add(coarse[:, 1:], alpha=COLOUR_SHARE) * (self.sigma / math.hypot(1, COLOUR_SHARE))
+        return (rows.T @ coarse @ columns).view(*shape)
+
+    def log_density(self, values: Tensor) -> Tensor:
+        raise UsageError("Theorem 1 cannot shift a certificate whose noise is correlated, as Smooth is")
+
+
 FAMILIES: dict[str, type[Noise]] = {
-    family.__name__: family for family in (Gaussian, Laplace, Cauchy, HyperbolicSecant, GeneralizedNormal)
+    family.__name__: family for family in (Gaussian, Laplace, Cauchy, HyperbolicSecant, GeneralizedNormal, Smooth)
 }
+
+
+@lru_cache(16)
+def _enlarging(cells: int, size: int) -> Tensor:
+    """Each cell's weight at each place along one axis, scaled to keep the mean square."""
+    impulses = torch.eye(min(cells, size))[None, None]
+    weights = F.interpolate(impulses, (min(cells, size), size), mode="bicubic")[0, 0]
+    return weights / weights.square().sum(0).mean().sqrt()
 
 
 def _symmetric_uniform(shape: Sequence[int], generator: Generator | None) -> Tensor:

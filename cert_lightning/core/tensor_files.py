@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-FORMATS = {"certificate": 3, "probe": 2, "record": 3}  # docs/formats.md says what each version added
+FORMATS = {"certificate": 4, "probe": 2, "record": 4}  # docs/formats.md says what each version added
 
 
 def write(path: Path, kind: str, fields: dict[str, Any], tensors: dict[str, "Tensor"]) -> None:

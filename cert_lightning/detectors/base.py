@@ -4,7 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import torch
@@ -26,6 +26,7 @@ class Scoring(Detector):
         threshold: By default the detector's usual one.
         false_positive_rate: Calibrate the threshold to flag this share of benign inputs instead.
         reject: Leave flagged queries without an answer. By default it only watches.
+        ban_after: Ban the account at this many flags. The attacker opens another, of which no detector knows anything.
     """
 
     usual_threshold: ClassVar[float]
@@ -34,11 +35,14 @@ class Scoring(Detector):
     threshold: float | None = None
     false_positive_rate: float | None = None
     reject: bool = False
+    ban_after: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         rate, name = self.false_positive_rate, type(self).__name__
         require(rate is None or 0 < rate < 1, f"{name}'s false_positive_rate must lie between 0 and 1, not {rate}")
         require(rate is None or self.threshold is None, f"give {name} a threshold or a false_positive_rate, not both")
+        is_count = self.ban_after is None or (self.ban_after >= 1 and self.ban_after % 1 == 0)
+        require(is_count, f"{name}'s ban_after must be a number of flags, 1 or more, not {self.ban_after}")
         if self.threshold is None:
             self.threshold = self.usual_threshold
 

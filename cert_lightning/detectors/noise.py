@@ -19,6 +19,7 @@ class NoiseDetector(Scoring):
     """
 
     usual_threshold = 0
+    remembers = False
 
     network: str = "cifar10-noise-detector"
 

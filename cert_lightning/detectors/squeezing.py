@@ -26,6 +26,7 @@ class FeatureSqueezing(Scoring):
     """
 
     usual_threshold = 1.41
+    remembers = False
 
     bits: int = 5
     search: int = 13

@@ -16,7 +16,17 @@ LATER_DEFAULTS: dict[str, dict[str, Any]] = {
 def without_later_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """The same command then gives the same settings, and the same default folder, in every release."""
     defaults = LATER_DEFAULTS.get(settings.get("model.attack.class_path", ""), {})
-    return {key: value for key, value in settings.items() if (key, value) not in defaults.items()}
+    settings = {key: value for key, value in settings.items() if (key, value) not in defaults.items()}
+    if detectors := settings.get("model.detectors"):
+        settings["model.detectors"] = [_without_an_unset_ban(detector) for detector in detectors]
+    return settings
+
+
+def _without_an_unset_ban(detector: dict[str, Any]) -> dict[str, Any]:
+    if "init_args" not in detector:
+        return detector
+    arguments = {key: value for key, value in detector["init_args"].items() if (key, value) != ("ban_after", None)}
+    return detector | {"init_args": arguments}
 
 
 def upgraded_settings(manifest: dict[str, Any], current: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -88,6 +88,12 @@ class Queries(RecordMetric):
     definition = DEFINITIONS["queries"]
 
 
+class Accounts(RecordMetric):
+    """That the attacker opened for each attacked input, where a detector bans them."""
+
+    definition = DEFINITIONS["accounts"]
+
+
 class RPQs(RecordMetric):
     definition = DEFINITIONS["rpqs"]
 

@@ -111,6 +111,16 @@ def for_detector(detector: str | None) -> dict[str, Definition]:
     }
 
 
+def flagged_streams(detector: str) -> Definition:
+    """The share of benign users, each with as many queries as an input's attack, who were flagged."""
+
+    def of_record(record: Record) -> float | None:
+        found = record.detections.get(detector)
+        return found.flagged_streams / found.streams if found and found.streams else None
+
+    return Definition(lambda shares: {"value": spread(shares)["value"]}, of_attacked(of_record))
+
+
 def spread_of_shares(values: Values) -> dict[str, float]:
     result = size(values)
     return result | {"high": min(result["high"], 1)}
@@ -134,6 +144,7 @@ DEFINITIONS = {
     "success_rate": Definition(share, of_attacked(lambda record: record.status == "success")),
     "certified_rate": Definition(share, of_attacked(lambda record: record.alpha and record.lower_bound is not None)),
     "queries": Definition(size, of_attacked(lambda record: record.queries)),
+    "accounts": Definition(size, of_attacked(lambda record: record.accounts)),
     "rpqs": Definition(size, of_attacked(lambda record: record.rpqs)),
     "sample_distance": Definition(size, of_examples(lambda record: record.distance)),
     "l2_distance": Definition(size, of_examples(lambda record: record.l2_distance)),

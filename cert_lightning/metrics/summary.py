@@ -47,6 +47,9 @@ def _detectors(records: Sequence[Record]) -> dict[str, Any]:
         name: {
             "threshold": found.threshold if found.threshold is None or math.isfinite(found.threshold) else None,
             "false_positive_rate": plain(definitions.proportion(found.false_positives, found.benign)),
+            "flagged_streams": _compute(definitions.flagged_streams(name), records)
+            | {"count": max(record.detections[name].streams for record in records if name in record.detections)},
+            "flagged_shots": plain(definitions.proportion(found.flagged_shots, found.shots)),
             **{key: _compute(definition, records) for key, definition in definitions.for_detector(name).items()},
         }
         for name, found in next((record.detections for record in records), {}).items()

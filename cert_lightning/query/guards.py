@@ -60,7 +60,9 @@ class Defense(Guard):
 class Detector(Guard, ABC):
     """Watches the attack's queries. One that rejects leaves flagged queries without an answer."""
 
+    remembers: ClassVar[bool] = True  # whether a flag can depend on earlier queries
     reject: bool = False
+    ban_after: int | None = None  # flags. The query that brings the ban is rejected.
     threshold: float | None = None
 
     def prepare(self, model: Callable[[Tensor], Tensor], benign: Benign) -> tuple["Detector", Benign]:

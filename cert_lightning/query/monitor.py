@@ -1,83 +1,73 @@
-"""A run's detectors with their false positives, and what they flag in one input's attack."""
+"""What the detectors flag in one input's attack, and the accounts that they ban."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
 
-from cert_lightning.core.streams import stream
-from cert_lightning.query.benign import Benign
-from cert_lightning.query.connection import Connection
-from cert_lightning.query.guards import Detector
+from cert_lightning.query.deployment import Deployed, deploy, logits_of, names_of  # noqa: F401
 from cert_lightning.query.ledger import Ledger
-from cert_lightning.query.record import Detection, Record
-from cert_lightning.query.scheduler import ask
+from cert_lightning.query.record import Record
 
-
-@dataclass(frozen=True)
-class Deployed:
-    name: str
-    detector: Detector
-    on_benign: Detection
-
-
-def names_of(detectors: Sequence[Detector]) -> list[str]:
-    """Their classes' names, numbered from the second of a kind."""
-    kinds = [type(detector).__name__ for detector in detectors]
-    return [f"{kind} {kinds[: index + 1].count(kind)}".removesuffix(" 1") for index, kind in enumerate(kinds)]
-
-
-def logits_of(connection: Connection) -> Callable[[Tensor], Tensor]:
-    """The model as a detector may call it."""
-    return lambda inputs: connection.logits(ask(connection, inputs))
-
-
-def deploy(detectors: Sequence[Detector], connection: Connection, benign: Benign) -> list[Deployed]:
-    """Prepare each detector, and show it the benign inputs that are left as one user's queries."""
-    deployed = []
-    for name, given in zip(names_of(detectors), detectors, strict=True):
-        detector, unseen = given.prepare(logits_of(connection), benign)
-        watcher = detector.watch(stream("benign", name))
-        flags = [flag for batch in unseen.batches() for flag in watcher(batch).tolist()]
-        measured = Detection(detector.threshold, false_positives=sum(flags), benign=len(flags))
-        deployed.append(Deployed(name, detector, measured))
-    return deployed
+ANY = ""  # in place of a detector's name
 
 
 class Monitor:
     def __init__(self, deployed: Sequence[Deployed], ledger: Ledger, streams: Callable[[str], Generator]) -> None:
-        self.deployed, self.ledger = deployed, ledger
-        self.watchers = [item.detector.watch(streams(f"detector {index}")) for index, item in enumerate(deployed)]
-        self.detections = {item.name: replace(item.on_benign) for item in deployed}
-        self.by_any = Detection()
-        self.rejected = 0
+        self.deployed, self.ledger, self.streams = deployed, ledger, streams
+        self.flagged = Counter[str]()
+        self.first_flag: dict[str, int] = {}
+        self.rejected = self.accounts = 0
+        self._open_account()
 
     def inspect(self, queries: Tensor) -> Tensor:
-        """Which of these queries, which are not billed yet, are rejected."""
-        flagged, rejected = torch.zeros(2, len(queries), dtype=torch.bool)
-        for item, watcher in zip(self.deployed, self.watchers, strict=True):
-            flags = watcher(queries)
-            if flags.any():
-                self._count(self.detections[item.name], flags)
-                flagged |= flags
-                rejected |= flags & item.detector.reject
-        if flagged.any():
-            self._count(self.by_any, flagged)
-            self.rejected += int(rejected.sum())
-        return rejected
+        """Which of these queries, which are not billed yet, are rejected. After a ban the rest use a new account."""
+        rejected = [] if self.watchers else [False] * len(queries)
+        while len(rejected) < len(queries):
+            for flags in zip(*(watcher(queries[len(rejected) :]).tolist() for watcher in self.watchers), strict=True):
+                flagging = [item for item, flag in zip(self.deployed, flags, strict=True) if flag]
+                self._count(flagging, self.ledger.queries + len(rejected) + 1)
+                is_banned = any(self.strikes[item.name] == item.detector.ban_after for item in flagging)
+                rejected.append(is_banned or any(item.detector.reject for item in flagging))
+                if is_banned:
+                    self._open_account()
+                    break
+        self.rejected += sum(rejected)
+        return torch.tensor(rejected)
 
     def noted_in(self, record: Record) -> Record:
-        rates = [each.false_positives / each.benign for each in self.detections.values() if each.benign]
+        detections = {
+            item.name: replace(
+                item.on_streams_of(self.ledger.queries),
+                flagged=self.flagged[item.name],
+                first=self.first_flag.get(item.name),
+            )
+            for item in self.deployed
+        }
+        rates = [each.false_positives / each.benign for each in detections.values() if each.benign]
         return replace(
             record,
-            detected=self.by_any.flagged > 0,
-            queries_to_detection=self.by_any.first,
-            flagged_queries=self.by_any.flagged,
+            detected=ANY in self.first_flag,
+            queries_to_detection=self.first_flag.get(ANY),
+            flagged_queries=self.flagged[ANY],
             false_positive_rate=min(1.0, sum(rates)) if rates else None,
-            detections=self.detections,
+            detections=detections,
+            accounts=self.accounts if any(item.detector.ban_after for item in self.deployed) else None,
         )
 
-    def _count(self, detection: Detection, flags: Tensor) -> None:
-        detection.flagged += int(flags.sum())
-        detection.first = detection.first or self.ledger.queries + int(flags.nonzero()[0]) + 1
+    def _open_account(self) -> None:
+        """No detector remembers anything of the earlier ones."""
+        self.accounts += 1
+        account = f" on account {self.accounts}".removesuffix(" on account 1")
+        self.watchers = [
+            item.detector.watch(self.streams(f"detector {index}{account}")) for index, item in enumerate(self.deployed)
+        ]
+        self.strikes = Counter[str]()
+
+    def _count(self, flagging: Sequence[Deployed], number: int) -> None:
+        for name in (ANY, *(item.name for item in flagging)) if flagging else ():
+            self.flagged[name] += 1
+            self.strikes[name] += 1
+            self.first_flag.setdefault(name, number)

@@ -26,6 +26,10 @@ class Detection:
     benign: int = 0
     flagged: int = 0
     first: int | None = None  # the number of the first flagged query
+    streams: int = 0  # benign users who each made as many queries as the attack
+    flagged_streams: int = 0
+    shots: int = 0  # simulated, and each user's all of one scene
+    flagged_shots: int = 0
 
 
 @dataclass(eq=False)
@@ -64,6 +68,7 @@ class Record:
     retries: int = 0  # requests that a service turned away or lost, which are neither queries nor overhead
     feedback: Literal["labels", "scores"] = "labels"
     queries_to_fool: int | None = None  # until the first wrong answer within the bound, or a random model's example
+    accounts: int | None = None  # that the attacker opened, if a detector bans them
     detections: dict[str, Detection] = field(default_factory=dict, repr=False)
     trace: list[tuple[int, float]] = field(default_factory=list, repr=False)
     clean: Tensor | None = field(default=None, repr=False)

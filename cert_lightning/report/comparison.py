@@ -23,6 +23,7 @@ COLUMNS: dict[str, tuple[str, Show]] = {
     "certified_rate": ("Certified", percent),
     "quiet_rate": ("Success at 30 dB", percent),
     "queries": ("Queries", number),
+    "accounts": ("Accounts", number),
     "l2_distance": ("Example, l2", number),
     "center_distance": ("Centre, l2", number),
     "saved_rate": ("Survive saving", percent),

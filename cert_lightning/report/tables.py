@@ -36,6 +36,7 @@ METRICS: dict[str, tuple[str, Show]] = {
     "certified_radius": ("The smoothed model's certified radius", number),
     "queries": ("Queries", number),
     "unanswered_rate": ("Queries left unanswered", percent),
+    "accounts": ("Accounts opened", number),
     "rpqs": ("Randomized parallel queries", number),
 }
 
@@ -60,18 +61,23 @@ def summary_table(summary: dict[str, Any], bound: str) -> Table:
 
 
 def detector_table(summary: dict[str, Any]) -> Table:
-    header = ("Detector", "Threshold", "Attacks flagged", "False positives", "First flag", "Queries flagged")
+    of_attacks = ("Attacks flagged", "First flag", "Queries flagged")
+    header = ("Detector", "Threshold", *of_attacks, "False positives", "Benign streams", "Repeated shots")
     return [header] + [
         (
             name,
             number(found["threshold"]),
             percent(found["detection_rate"]["value"]),
-            f"{percent(found['false_positive_rate']['value'])} of {found['false_positive_rate']['count']:,}",
             number(found["queries_to_detection"]["value"]),
             percent(found["detection_coverage"]["value"]),
+            *(_share_of(found[key]) for key in ("false_positive_rate", "flagged_streams", "flagged_shots")),
         )
         for name, found in summary["detectors"].items()
     ]
+
+
+def _share_of(detail: dict[str, Any]) -> str:
+    return f"{percent(detail['value'])} of {detail['count']:,}" if detail["count"] else "-"
 
 
 def notes(summary: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
@@ -81,6 +87,11 @@ def notes(summary: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
         f"The attack made {summary['total_queries']:,} queries. "
         f"Checks, defenses and detectors sent the model {summary['total_overhead']:,} more rows.",
     ]
+    if summary["detectors"]:
+        lines.append(
+            "False positives are flags on single benign inputs. A benign stream is a user with as many queries as the "
+            "attack, flagged at least once. Repeated shots are simulated, and all of a user's show one scene."
+        )
     if summary["total_retries"]:
         lines.append(f"The service turned away or lost {summary['total_retries']:,} more, which were sent again.")
     if summary["fooled_not_certified"]:

@@ -22,9 +22,9 @@ class ThreatModel:
     @classmethod
     def of(cls, manifest: dict[str, Any], summary: dict[str, Any]) -> Self:
         settings, model = manifest["settings"], manifest["model"]
-        detectors = [each for each in settings.get("model.detectors", []) if each.get("init_args", {}).get("reject")]
+        detectors = [each for each in settings.get("model.detectors", []) if _sanctions(each)]
         guards = [name.partition(", weights=")[0] + ")" * (", weights=" in name) for name in model["defenses"]]
-        guards += [f"rejecting {each['class_path'].rpartition('.')[2]}" for each in detectors]
+        guards += [f"{_sanctions(each)} {each['class_path'].rpartition('.')[2]}" for each in detectors]
         guards += ["rounded inputs"] * bool(settings.get("model.rounded"))
         goal, top_k = settings.get("model.goal", "untargeted"), settings.get("model.top_k", 1)
         goals = [f"target {goal}"] * (goal != "untargeted") + [f"out of the top {top_k}"] * (top_k > 1)
@@ -67,3 +67,9 @@ class ThreatModel:
 
     def __str__(self) -> str:
         return f"{self.defended_model}, {self.bound}: {self.attacker}"
+
+
+def _sanctions(detector: dict[str, Any]) -> str:
+    """Empty for a detector that only watches."""
+    arguments = detector.get("init_args", {})
+    return " and ".join(word for key, word in [("reject", "rejecting"), ("ban_after", "banning")] if arguments.get(key))

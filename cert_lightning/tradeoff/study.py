@@ -30,8 +30,8 @@ from cert_lightning.models.auxiliary import batches
 from cert_lightning.models.inference import chosen_device
 from cert_lightning.query.benign import Benign
 from cert_lightning.query.checks import connected
+from cert_lightning.query.deployment import logits_of, names_of
 from cert_lightning.query.episode import Input
-from cert_lightning.query.monitor import logits_of, names_of
 from cert_lightning.query.settings import Settings
 from cert_lightning.runs.audit import Audit, digest_of_batches
 from cert_lightning.runs.reuse import require_same_model

@@ -19,9 +19,9 @@ from cert_lightning.models.identity import Model
 from cert_lightning.query.benign import Benign
 from cert_lightning.query.certificate import Certificate
 from cert_lightning.query.checks import connected
+from cert_lightning.query.deployment import deploy
 from cert_lightning.query.guards import Defense, Detector, check_guards, defended_identity
 from cert_lightning.query.ledger import Ledger
-from cert_lightning.query.monitor import deploy
 from cert_lightning.query.oracle import Oracle
 from cert_lightning.query.referee import RANDOM_DRAWS
 from cert_lightning.query.scheduler import Job, Scheduler

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from cert_lightning.core.devices import sent
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.core.streams import numpy_stream
 
@@ -44,7 +45,7 @@ class Gaussian(Noise):
     sigma: float
 
     def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
-        return torch.empty(shape).normal_(0, self.sigma, generator=generator)
+        return _empty(shape, generator).normal_(0, self.sigma, generator=generator)
 
     def log_density(self, values: Tensor) -> Tensor:
         return (values / self.sigma).square() / -2
@@ -111,7 +112,8 @@ class GeneralizedNormal(Noise):
         gamma = torch.from_numpy(
             numpy_stream(generator).standard_gamma(1 + 1 / self.beta, tuple(shape), dtype=np.float32)
         )
-        return _symmetric_uniform(shape, generator) * gamma.pow(1 / self.beta) * self._a
+        uniform = _symmetric_uniform(shape, generator)
+        return uniform * gamma.to(uniform.device).pow(1 / self.beta) * self._a
 
     def log_density(self, values: Tensor) -> Tensor:
         return -(values / self._a).abs().pow(self.beta)
@@ -137,9 +139,9 @@ class Smooth(Noise):
         """`shape` is that of a batch."""
         channels, height, width = (1, 1, *shape[1:])[-3:]
         rows, columns = _enlarging(self.cells, height), _enlarging(self.cells if height > 1 else self.cells**2, width)
-        coarse = torch.randn(shape[0], 1 + channels, len(rows), len(columns), generator=generator)
+        coarse = Gaussian(1.0).sample((shape[0], 1 + channels, len(rows), len(columns)), generator)
         coarse = coarse[:, :1].add(coarse[:, 1:], alpha=COLOUR_SHARE) * (self.sigma / math.hypot(1, COLOUR_SHARE))
-        return (rows.T @ coarse @ columns).view(*shape)
+        return (sent(rows.T, coarse.device) @ coarse @ sent(columns, coarse.device)).view(*shape)
 
     def log_density(self, values: Tensor) -> Tensor:
         raise UsageError("Theorem 1 cannot shift a certificate whose noise is correlated, as Smooth is")
@@ -158,6 +160,11 @@ def _enlarging(cells: int, size: int) -> Tensor:
     return weights / weights.square().sum(0).mean().sqrt()
 
 
+def _empty(shape: Sequence[int], generator: Generator | None) -> Tensor:
+    """Noise is drawn where its generator is."""
+    return torch.empty(shape, device=generator and generator.device)
+
+
 def _symmetric_uniform(shape: Sequence[int], generator: Generator | None) -> Tensor:
     """Uniform on (-1, 1). Half a float32 step keeps it off both ends, where quantiles are infinite."""
-    return torch.rand(shape, generator=generator).mul_(2).sub_(1 - 2**-24)
+    return _empty(shape, generator).uniform_(generator=generator).mul_(2).sub_(1 - 2**-24)

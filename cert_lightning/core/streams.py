@@ -15,7 +15,12 @@ def stream(*key: int | str) -> torch.Generator:
 
 def numpy_stream(generator: torch.Generator | None) -> np.random.Generator:
     """A NumPy generator seeded by the next draw."""
-    return np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+    return np.random.default_rng(_next_seed(generator))
+
+
+def stream_on(device: torch.device, generator: torch.Generator) -> torch.Generator:
+    """The generator itself if it draws on that device, and else one there that its next draw seeds."""
+    return generator if generator.device == device else torch.Generator(device).manual_seed(_next_seed(generator))
 
 
 def digest(*tensors: Tensor) -> str:
@@ -25,3 +30,7 @@ def digest(*tensors: Tensor) -> str:
         state.update(f"{tuple(tensor.shape)}{tensor.dtype}".encode())
         state.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return state.hexdigest()
+
+
+def _next_seed(generator: torch.Generator | None) -> int:
+    return int(torch.randint(2**62, (), generator=generator, device=generator and generator.device))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -54,8 +54,8 @@ class Outcome:
 
 class Attack(Configured, ABC):
     feedback: Literal["labels", "scores", "best"] = "labels"  # the best is scores, if the target gives them
-    certifies: ClassVar[bool] = False
-    goes_on_after_success: ClassVar[bool] = False  # otherwise a confirmed example within epsilon ends it
+    certifies: bool = False
+    goes_on_after_success: bool = False  # otherwise a confirmed example within epsilon ends it
     has_targeted_form: bool = True
     norm: Norm = "l2"
     epsilon: float | None = None

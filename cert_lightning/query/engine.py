@@ -12,10 +12,10 @@ from cert_lightning.query import checks
 from cert_lightning.query.attack import Attack
 from cert_lightning.query.benign import Benign
 from cert_lightning.query.connection import Connection
+from cert_lightning.query.deployment import deploy
 from cert_lightning.query.episode import STREAK_SAMPLES, Episode, Input, Stage
 from cert_lightning.query.guards import Guard, defended_identity
 from cert_lightning.query.meter import Meter
-from cert_lightning.query.monitor import deploy
 from cert_lightning.query.record import Record
 from cert_lightning.query.referee import MOST_ROWS
 from cert_lightning.query.scheduler import Job, Scheduler
@@ -63,7 +63,7 @@ class Engine:
     def run(self, inputs: Sequence[Input], benign: Benign) -> Iterator[Record]:
         """Each input's record, in the order in which they end."""
         if inputs:
-            detectors = deploy(self.stage.settings.detectors, self.connection, benign)
+            detectors = deploy(self.stage.settings.detectors, self.connection, benign, self.stage.settings.budget)
             self.stage = replace(self.stage, detectors=detectors)
             self.unbilled += self.connection.rows  # the first input pays for what came before it
             retries = self.connection.retries

@@ -18,9 +18,9 @@ from cert_lightning.domains.base import Domain
 from cert_lightning.query.attack import AttackEnded, Outcome, Problem, Steps
 from cert_lightning.query.certificate import Certificate
 from cert_lightning.query.connection import Connection
+from cert_lightning.query.deployment import Deployed
 from cert_lightning.query.illustrator import Illustrator
 from cert_lightning.query.ledger import Ledger
-from cert_lightning.query.monitor import Deployed
 from cert_lightning.query.oracle import Oracle
 from cert_lightning.query.record import Record, Status
 from cert_lightning.query.referee import Redraws, Referee

@@ -14,9 +14,10 @@ from cert_lightning.certify.sampler import chunks
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.base import Domain
 from cert_lightning.query.connection import Connection
+from cert_lightning.query.deployment import Deployed
 from cert_lightning.query.guards import Ask, Defense
 from cert_lightning.query.ledger import Ledger
-from cert_lightning.query.monitor import Deployed, Monitor
+from cert_lightning.query.monitor import Monitor
 from cert_lightning.query.scheduler import Job, Request
 from cert_lightning.targets.outputs import labels_of, withheld
 

@@ -13,6 +13,7 @@ from cert_lightning.core.errors import IncompleteError, UsageError, require
 from cert_lightning.core.streams import digest
 from cert_lightning.domains.base import Domain
 from cert_lightning.folders.records import RecordStore
+from cert_lightning.folders.reuse import require_same_model
 from cert_lightning.models.calibration import Calibration
 from cert_lightning.models.identity import code_digest, package_of
 from cert_lightning.query.benign import Benign
@@ -23,7 +24,6 @@ from cert_lightning.query.guards import defended_identity
 from cert_lightning.query.meter import Meter
 from cert_lightning.query.record import Record
 from cert_lightning.query.settings import Settings
-from cert_lightning.runs.reuse import require_same_model
 from cert_lightning.targets import Target
 
 

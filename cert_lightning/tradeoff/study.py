@@ -23,6 +23,7 @@ from cert_lightning.detectors import Detector
 from cert_lightning.detectors.base import Scoring
 from cert_lightning.detectors.stateful import Stateful
 from cert_lightning.folders.records import RecordStore
+from cert_lightning.folders.reuse import require_same_model
 from cert_lightning.metrics import definitions
 from cert_lightning.metrics.summary import plain, summarise
 from cert_lightning.models import Architecture
@@ -34,7 +35,6 @@ from cert_lightning.query.deployment import logits_of, names_of
 from cert_lightning.query.episode import Input
 from cert_lightning.query.settings import Settings
 from cert_lightning.runs.audit import Audit, digest_of_batches
-from cert_lightning.runs.reuse import require_same_model
 from cert_lightning.targets import Target, named_target
 from cert_lightning.targets.outputs import labels_of
 from cert_lightning.tradeoff import experiments

@@ -17,7 +17,7 @@ from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Sources, as_surrogate
 from cert_lightning.attacks.guided.search import GuidedSearch
 from cert_lightning.certify.bound import Bound
-from cert_lightning.certify.noise import Gaussian, Noise
+from cert_lightning.certify.noise import Gaussian, Noise, Smooth
 from cert_lightning.certify.sampler import Sampler, usual_steps
 from cert_lightning.certify.sequential import flawless_samples, typical_samples
 from cert_lightning.core.errors import AuditWarning, require
@@ -80,6 +80,11 @@ class Certifiable(Attack):
         self.noise_follows_radius = noise is None and epsilon is not None
         self.search = SEARCHES[search]() if isinstance(search, str) else search
         require(feedback == "labels" or self.search.takes_scores, f"{type(self.search).__name__} uses only labels")
+        shifts = isinstance(self.search, PaperSearch) and self.search.shifting
+        require(
+            not (shifts and isinstance(noise, Smooth)),
+            "Theorem 1 cannot shift correlated noise: set the search's shifting to null",
+        )
         self.surrogate = self.search.choose_surrogate(as_surrogate(surrogate))
         self.denoiser = DiffusionDenoiser(denoiser) if isinstance(denoiser, str) else denoiser
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-FORMATS = {"certificate": 4, "probe": 2, "record": 4}  # docs/formats.md says what each version added
+FORMATS = {"answers": 1, "certificate": 4, "probe": 2, "record": 4}  # docs/formats.md says what each version added
 
 
 def write(path: Path, kind: str, fields: dict[str, Any], tensors: dict[str, "Tensor"]) -> None:
@@ -40,5 +40,6 @@ def read(path: Path, kind: str, framework: str = "pt") -> Iterator[tuple[dict[st
             check_format(fields.pop("format"), FORMATS[kind], path)
             yield fields, file
     except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, json.JSONDecodeError) as error:
-        remedy = "" if kind == "probe" else ". To attack that input again, delete its record and resume the run"
+        is_result = kind in ("record", "certificate")
+        remedy = ". To attack that input again, delete its record and resume the run" * is_result
         raise UsageError(f"{path} is not a readable {kind}: {first_line(error)}{remedy}") from error

@@ -68,12 +68,15 @@ class Scoring(Detector):
         benign = prepared.equip(model, benign)
         if self.false_positive_rate is not None:
             calibration, benign = benign.split(len(benign) // 2)
-            prepared.threshold = self.threshold_for(prepared.scores(calibration), self.false_positive_rate)
+            prepared.threshold = prepared.calibrate(calibration, self.false_positive_rate)
         return prepared, benign
 
     def equip(self, model: Callable[[Tensor], Tensor], benign: Benign) -> Benign:
         """Take what is needed before the first query, and return the benign inputs that are left."""
         return benign
+
+    def calibrate(self, inputs: Benign, rate: float) -> float:
+        return self.threshold_for(self.scores(inputs), rate)
 
     def scores(self, inputs: Benign) -> Tensor:
         scorer = self.scorer()

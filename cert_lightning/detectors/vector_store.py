@@ -37,6 +37,11 @@ class VectorStore:
 
     def peek(self, features: Tensor) -> Tensor:
         """The scores that `match` would give, with nothing stored."""
+        distances = self.to_earlier(features)
+        return distances.amin(1) if self.neighbors == 1 else distances.topk(self.neighbors, largest=False)[0].mean(1)
+
+    def to_earlier(self, features: Tensor) -> Tensor:
+        """Each row's distances to all rows before it, padded with infinity."""
         count = len(features)
         found = [torch.full((count, self.neighbors), torch.inf)]
         if count > 1:
@@ -46,8 +51,7 @@ class VectorStore:
             if store and store.added and store.columns is not None:
                 store._check(features)
                 found.append(self.distances(features, store.columns[:, : store.added]))
-        distances = torch.cat(found, 1)
-        return distances.amin(1) if self.neighbors == 1 else distances.topk(self.neighbors, largest=False)[0].mean(1)
+        return torch.cat(found, 1)
 
     def _check(self, features: Tensor) -> None:
         fits = self.columns is None or len(self.columns) == features.shape[1]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from cert_lightning.query.deployment import Deployed, deploy, logits_of, names_of  # noqa: F401
+from cert_lightning.query.deployment import Deployed
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.record import Record
 

@@ -69,6 +69,7 @@ class Record:
     feedback: Literal["labels", "scores"] = "labels"
     queries_to_fool: int | None = None  # until the first wrong answer within the bound, or a random model's example
     accounts: int | None = None  # that the attacker opened, if a detector bans them
+    generator: str = "cpu"  # where the attack drew its noise and probes: the CPU, or a GPU by its name
     detections: dict[str, Detection] = field(default_factory=dict, repr=False)
     trace: list[tuple[int, float]] = field(default_factory=list, repr=False)
     clean: Tensor | None = field(default=None, repr=False)

@@ -44,6 +44,46 @@ def test_ordinary_files_give_the_same_pixels(mode, tmp_path):
     assert torch.equal(cl.Images().read(path), torch.from_numpy(grey).expand(3, -1, -1) / 255)
 
 
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+INK = np.dstack([np.zeros((16, 16, 3)), 255 - 255 * RAMP]).round().astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("float.tif", RAMP.astype(np.float32)),
+        ("deep.png", (RAMP * 65535).round().astype(np.uint16)),
+        ("deep.pgm", b"P5 16 16 65535 " + (RAMP * 65535).round().astype(">u2").tobytes()),
+        ("ten-bits.pgm", b"P5 16 16 1020 " + (RAMP * 1020).round().astype(">u2").tobytes()),
+        ("deep.ppm", b"P6 16 16 65535 " + (RAMP * 65535).round().astype(">u2").repeat(3).tobytes()),
+        ("ink.png", INK),
+        ("ink.tga", INK[..., 2:]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_deep_and_transparent_files_are_read_as_a_viewer_shows_them(tmp_path, name, content):
+    path = tmp_path / name
+    path.write_bytes(content) if isinstance(content, bytes) else Image.fromarray(content).save(path)
+    (example,) = ImageFolder(root=tmp_path).chosen()
+    assert np.allclose(cl.Images().read(example.source), RAMP, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("signed.tif", (RAMP * 30000).astype(np.int32), "no agreed white"),
+        ("float.tif", (RAMP * 255).astype(np.float32), r"span \[0, 255\]"),
+        ("nan.tif", np.full((2, 2), np.nan, np.float32), "nan"),
+        ("dark.png", (RAMP * 255).astype(np.uint16), "all but black"),
+        ("white-ink.png", 255 - INK, "blank on white"),
+    ],
+)
+def test_a_file_that_would_come_out_blank_is_refused_by_name(tmp_path, name, values, cause):
+    Image.fromarray(values).save(tmp_path / name)
+    with pytest.raises(cl.UsageError, match=f"{name}: .*{cause}"):
+        cl.Images().read(tmp_path / name)
+
+
 def test_a_huge_or_broken_image_is_refused(tmp_path):
     Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
     with pytest.raises(cl.UsageError, match="past the limit"):

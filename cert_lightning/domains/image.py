@@ -1,23 +1,19 @@
 """Images as (channels, height, width) in [0, 1], on the 8-bit grid."""
 
-import io
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
-from cert_lightning.core.errors import UsageError, first_line, require
+from cert_lightning.core.errors import require
 from cert_lightning.domains.base import Domain
 from cert_lightning.domains.media import png
+from cert_lightning.domains.pictures import MAX_FILE_PIXELS, SUFFIXES, Picture, open_image
 
-MAX_FILE_PIXELS = 80_000_000
 MAX_INPUT_PIXELS = 4096 * 4096
-
-Picture = Path | bytes | Image.Image
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Images(Domain):
 
     name = "image"
     suffix = ".png"
-    readable = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+    readable = tuple(SUFFIXES)
     advice = "Check data.size, and for a greyscale model set data.channels=1"
     low = 0.0
     step = 1 / 255
@@ -56,6 +52,11 @@ class Images(Domain):
     def sides(self) -> tuple[int, ...] | None:
         """The height and the width."""
         return None if self.size is None else (self.size,) * 2 if isinstance(self.size, int) else tuple(self.size)
+
+    @property
+    def mode(self) -> str:
+        """Pillow's name for its channels."""
+        return "L" if self.channels == 1 else "RGB"
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         require(
@@ -86,7 +87,7 @@ class Images(Domain):
 
     def open(self, picture: Picture) -> Image.Image:
         """A file as the network takes it. One that already has the network's size is left untouched."""
-        image = open_image(picture, "L" if self.channels == 1 else "RGB")
+        image = open_image(picture, self.mode)
         return image if self.sides in (None, image.size[::-1]) else self.resize(image)
 
     def resize(self, image: Image.Image) -> Image.Image:
@@ -105,28 +106,6 @@ class Images(Domain):
 
 def require_image(example: Tensor, user: object) -> None:
     require(example.ndim == 3, f"{type(user).__name__} works on images only")
-
-
-def open_image(picture: Picture, mode: str = "RGB") -> Image.Image:
-    """Decode a picture, upright and with 8 bits a channel."""
-    if isinstance(picture, Image.Image):
-        return _with_8_bits(ImageOps.exif_transpose(picture)).convert(mode)
-    try:
-        with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as file:
-            require(
-                file.width * file.height <= MAX_FILE_PIXELS,
-                f"an image of {file.width}x{file.height} is past the limit of {MAX_FILE_PIXELS:,} pixels",
-            )
-            image = ImageOps.exif_transpose(file)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"cannot read the image: {first_line(error)}") from error
-    return _with_8_bits(image).convert(mode)
-
-
-def _with_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip 16 bits to white."""
-    is_deep = image.mode.startswith("I;16")
-    return Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8)) if is_deep else image
 
 
 def to_pixels(image: Image.Image) -> Tensor:

@@ -288,7 +288,7 @@ def test_batches_in_flight_change_no_result_and_a_plain_function_gets_one_thread
 
 
 def test_a_given_batch_size_is_used_or_refused(monkeypatch):
-    monkeypatch.setattr("cert_lightning.query.batch_size.BATCH_BYTES", 1000)
+    monkeypatch.setattr("cert_lightning.query.batch_size.BATCH_VALUES", 250)
     sizes = []
     outcomes(lambda batch: sizes.append(len(batch)) or linear(batch), batch_size=20)
     assert max(sizes) == 20

@@ -34,9 +34,10 @@ class Bound:
         return math.inf if self.epsilon is None else self.epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
 
     def distances(self, inputs: Tensor, clean: Tensor) -> Tensor:
+        """From one clean input, or from one for each."""
         offsets = inputs - clean
         if self.norm == "l0":
-            pixels = math.prod(clean.shape[-2:])
+            pixels = math.prod(inputs.shape[1:][-2:])
             return offsets.reshape(len(inputs), -1, pixels).any(1).sum(1).float()
         if self.norm == "linf":
             return offsets.flatten(1).abs_().amax(1)
@@ -49,7 +50,7 @@ class Bound:
         if self.norm == "linf":
             return (inputs - clean).clamp_(-self.epsilon, self.epsilon).add_(clean)
         scales = (self.epsilon / self.distances(inputs, clean)).clamp_(max=1)
-        return (inputs - clean).mul_(scales.view(-1, *[1] * clean.ndim)).add_(clean)
+        return (inputs - clean).mul_(_by_row(scales, clean)).add_(clean)
 
     def quantize(self, inputs: Tensor, clean: Tensor, domain: Domain) -> Tensor:
         """Round onto the domain's grid, so that an input within the bound stays within it."""
@@ -57,10 +58,10 @@ class Bound:
         if self.epsilon is None:
             return rounded
         strayed = self.distances(rounded, clean) > self.limit
-        if strayed.any():
-            strayed &= self.distances(inputs, clean) <= self.limit
-            rounded[strayed] = self._round_inward(inputs[strayed], rounded[strayed], clean, domain)
-        return rounded
+        if strayed.is_cpu and not strayed.any():  # asking a GPU would wait for it
+            return rounded
+        strayed &= self.distances(inputs, clean) <= self.limit
+        return self._round_inward(inputs, rounded, clean, domain).where(_by_row(strayed, clean), rounded)
 
     def _round_inward(self, inputs: Tensor, rounded: Tensor, clean: Tensor, domain: Domain) -> Tensor:
         """Take back just enough of the roundings that led away from the clean input."""
@@ -75,5 +76,8 @@ class Bound:
             taken_back = ((savings > 0) & (savings.cumsum(1) - savings < excess)).view_as(offsets)
         rounded = inward.where(taken_back, rounded)
         # Around a clean input that is itself off the grid, a tiny radius may hold no other point.
-        rounded[self.distances(rounded, clean) > self.limit] = domain.quantize(clean)
-        return rounded
+        return domain.quantize(clean).where(_by_row(self.distances(rounded, clean) > self.limit, clean), rounded)
+
+
+def _by_row(values: Tensor, clean: Tensor) -> Tensor:
+    return values.view(-1, *[1] * clean.ndim)

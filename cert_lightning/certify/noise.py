@@ -162,7 +162,7 @@ def _enlarging(cells: int, size: int) -> Tensor:
 
 def _empty(shape: Sequence[int], generator: Generator | None) -> Tensor:
     """Noise is drawn where its generator is."""
-    return torch.empty(shape, device=generator and generator.device)
+    return torch.empty(shape, device=generator.device if generator else None)
 
 
 def _symmetric_uniform(shape: Sequence[int], generator: Generator | None) -> Tensor:

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
+import torch
 from torch import Generator, Tensor
 
 from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.noise import FAMILIES, Noise
+from cert_lightning.core.devices import sent
 from cert_lightning.core.errors import require
 from cert_lightning.domains.base import Domain
 
@@ -129,6 +131,10 @@ class Sampler:
     @cached_property
     def bound(self) -> Bound:
         return next((step.bound for step in self.steps if isinstance(step, Project)), Bound())
+
+    def to(self, device: torch.device) -> Self:
+        """The same distribution, for a generator on that device."""
+        return replace(self, center=sent(self.center, device), clean=sent(self.clean, device))
 
     def draw(self, count: int, generator: Generator) -> Tensor:
         return self.around(self.center.expand(count, *self.center.shape), generator)

@@ -1,6 +1,7 @@
 """Working with a device that runs behind the host, without waiting for it."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,6 +26,14 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
     if values.is_cpu and queues(device):
         return values.pin_memory().to(device, non_blocking=True)
     return values.to(device)
+
+
+def gathered(parts: Sequence[Tensor], device: torch.device) -> Tensor:
+    """A new batch on that device. Parts that are all on the host make one copy."""
+    if queues(device) and all(part.is_cpu for part in parts):
+        shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
+        return sent(torch.cat(list(parts), out=torch.empty(shape, dtype=parts[0].dtype, pin_memory=True)), device)
+    return torch.cat([sent(part, device) for part in parts]) if queues(device) else torch.cat(list(parts)).to(device)
 
 
 def fetched(values: Tensor) -> Tensor:

@@ -33,4 +33,4 @@ def digest(*tensors: Tensor) -> str:
 
 
 def _next_seed(generator: torch.Generator | None) -> int:
-    return int(torch.randint(2**62, (), generator=generator, device=generator and generator.device))
+    return int(torch.randint(2**62, (), generator=generator, device=generator.device if generator else None))

@@ -12,6 +12,7 @@ from torch import Tensor
 from cert_lightning.certify.bound import Norm
 from cert_lightning.certify.goal import Goal
 from cert_lightning.core.configured import Configured
+from cert_lightning.core.devices import CPU
 from cert_lightning.domains.base import Domain
 from cert_lightning.models.identity import Model
 from cert_lightning.query.certificate import Certificate
@@ -42,6 +43,7 @@ class Problem:
     run_size: int  # the number of inputs in the run
     attached: dict[str, Tensor]  # for a certificate to hold. The attacker does not know it.
     independently: Callable[[], AbstractContextManager[None]]  # queries inside it share nothing, and get labels
+    device: torch.device = CPU  # where it may make its queries. All else here is on the CPU.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class Attack(Configured, ABC):
     certifies: bool = False
     goes_on_after_success: bool = False  # otherwise a confirmed example within epsilon ends it
     has_targeted_form: bool = True
+    draws_on_device: bool = False  # whether its problem's `device` may be the model's
     norm: Norm = "l2"
     epsilon: float | None = None
 

@@ -1,15 +1,14 @@
 """Finds the batch size at which the model is fastest, by timing real queries."""
 
+import math
 from collections import defaultdict
-
-from torch import Tensor
 
 from cert_lightning.core.errors import require
 
 TRIALS = 3
 WORTHWHILE_GAIN = 0.97
 LARGEST = 1024
-BATCH_BYTES = 2**25
+BATCH_VALUES = 2**23
 
 
 class BatchSize:
@@ -23,8 +22,8 @@ class BatchSize:
         self._settled = fixed is not None
         self._seconds_a_row: defaultdict[int, list[float]] = defaultdict(list)
 
-    def rows_like(self, inputs: Tensor) -> int:
-        return self.rows if self.fixed else min(self.rows, max(1, BATCH_BYTES * len(inputs) // inputs.nbytes))
+    def rows_of(self, shape: tuple[int, ...]) -> int:
+        return self.rows if self.fixed else min(self.rows, max(1, BATCH_VALUES // math.prod(shape)))
 
     def observe(self, rows: int, seconds: float) -> None:
         if self._settled or rows != self.rows:

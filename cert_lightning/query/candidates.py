@@ -2,14 +2,17 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from operator import attrgetter
 
+import torch
 from torch import Tensor
 
 RUNGS = (0, 0.001, 0.02, 0.1, 0.3, 1, 3)  # how much farther than the nearest, as a share of its distance
 PROMISING = 3
+REPEATS = attrgetter("repeats")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Candidate:
     example: Tensor
     distance: float
@@ -26,15 +29,15 @@ class Candidates:
 
     def add(self, queries: Tensor, distances: dict[int, float], earlier_queries: int) -> Candidate:
         """Consider the rows that have a distance. Returns the farthest, which is the likeliest to fool it again."""
-        near, far = (pick(distances, key=distances.__getitem__) for pick in (min, max))
-        farthest = Candidate(queries[far].clone(), distances[far], earlier_queries + far + 1)
-        self.promising = [farthest, *sorted(self.promising, key=lambda each: -each.repeats)[:PROMISING]]
+
+        def candidate(row: int) -> Candidate:
+            return Candidate(torch.select_copy(queries, 0, row), distances[row], earlier_queries + row + 1)
+
+        near, far = min(distances, key=distances.__getitem__), max(distances, key=distances.__getitem__)
+        farthest = candidate(far)
+        self.promising = [farthest, *sorted(self.promising, key=REPEATS, reverse=True)[:PROMISING]]
         if not self.ladder or distances[near] < self.ladder[-1].distance:
-            self._climb(
-                farthest
-                if near == far
-                else Candidate(queries[near].clone(), distances[near], earlier_queries + near + 1)
-            )
+            self._climb(farthest if near == far else candidate(near))
         return farthest
 
     def nearest_first(self) -> list[Candidate]:
@@ -43,7 +46,7 @@ class Candidates:
     def _climb(self, nearest: Candidate) -> None:
         """Each rung keeps its oldest, which moves up as the nearest improves."""
         rungs: dict[int, Candidate] = {}
+        tops = [nearest.distance * (1 + excess) for excess in RUNGS]
         for each in [*self.ladder, nearest]:
-            rung = bisect_left(RUNGS, each.distance, key=lambda excess: nearest.distance * (1 + excess))
-            rungs.setdefault(rung, each)
+            rungs.setdefault(bisect_left(tops, each.distance), each)
         self.ladder = list(rungs.values())

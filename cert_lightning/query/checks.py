@@ -100,7 +100,7 @@ class _Checks:
 
     def _try_faster_copy(self, expected: Tensor) -> None:
         if self.target.use_faster_copy(True):
-            reply = self.connection.submit(self.example[None]).result()
+            reply = self.connection.submit([self.example[None]]).result()
             self.connection.note(reply, self.example[None], 1)
             if not (isinstance(reply.outputs, Tensor) and same_outputs(expected, reply.outputs, ANOTHER_KERNEL)):
                 self.target.use_faster_copy(False)

@@ -1,5 +1,6 @@
 """A target in use: what has been found out about it, and whether it is still alive."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from cert_lightning.core.errors import first_line
 from cert_lightning.query.batch_size import BatchSize
 from cert_lightning.query.meter import Meter
-from cert_lightning.targets.base import DeadTargetError, Fault, Reply, Target
+from cert_lightning.targets.base import Call, DeadTargetError, Fault, Reply, Target
 from cert_lightning.targets.outputs import ROUNDING, Output, same_outputs
 
 
@@ -40,8 +41,8 @@ class Connection:
     def same(self, first: Tensor, second: Tensor, tolerance: float = ROUNDING) -> bool:
         return same_outputs(self.logits(first), self.logits(second), tolerance)
 
-    def submit(self, batch: Tensor, patient: bool = False) -> Future[Reply]:
-        return self.target.submit(batch, self.meter.charge, patient)
+    def submit(self, parts: Sequence[Tensor], patient: bool = False) -> Future[Reply] | Call:
+        return self.target.submit(parts, self.meter.charge, patient)
 
     def note(self, reply: Reply, like: Tensor, rows: int) -> None:
         self.rows += rows * reply.calls
@@ -56,7 +57,7 @@ class Connection:
         fault, reply = self.target.fault(error), Reply(error, 0, 0, 0)
         is_dead = fault in (Fault.DEAD, Fault.PASSING)
         if self.first_input is not None and fault is not Fault.DEAD:
-            reply = self.submit(self.first_input, patient=True).result()
+            reply = self.submit([self.first_input], patient=True).result()
             self.note(reply, self.first_input, 1)
             is_dead = isinstance(reply.outputs, Exception)
         if is_dead:

@@ -1,10 +1,12 @@
 """One input from start to end: screen it, attack it, judge the result."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,16 +14,19 @@ from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.confidence import chance_of_so_few_runs, upper_bound
 from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import chunks
+from cert_lightning.core.devices import name_of
 from cert_lightning.core.errors import IncompleteError, first_line, require
-from cert_lightning.core.streams import digest, stream
+from cert_lightning.core.streams import digest, stream, stream_on
 from cert_lightning.domains.base import Domain
-from cert_lightning.query.attack import AttackEnded, Outcome, Problem, Steps
+from cert_lightning.query.attack import AttackEnded, Outcome, Problem
+from cert_lightning.query.candidates import Candidate
 from cert_lightning.query.certificate import Certificate
 from cert_lightning.query.connection import Connection
 from cert_lightning.query.deployment import Deployed
 from cert_lightning.query.illustrator import Illustrator
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.oracle import Oracle
+from cert_lightning.query.points import Array, Batches, Moves, Point, told
 from cert_lightning.query.record import Record, Status
 from cert_lightning.query.referee import Redraws, Referee
 from cert_lightning.query.scheduler import Job
@@ -100,6 +105,7 @@ class Episode:
             overhead=ledger.overhead,
             unanswered=ledger.unanswered,
             retries=ledger.retries,
+            progress=None if self.record.progress is None else self.record.progress.cpu(),
         )
         return self.oracle.monitor.noted_in(record)
 
@@ -115,6 +121,9 @@ class Episode:
         record.alpha = self.attack.risk(self.stage.run_size)
         if self.item.id in self.stage.illustrated:
             self.illustrator = Illustrator(record, goal)
+        if self.attack.draws_on_device:
+            self.oracle.follow_the_model()
+        record.generator = name_of(self.oracle.clean_there.device)
         referee = Referee(redraws, goal, record)
         try:
             outcome = yield from self._attack(referee)
@@ -154,7 +163,7 @@ class Episode:
             clean=oracle.clean.clone(),
             goal=referee.goal,
             feedback=self.record.feedback,
-            confirmed=lambda: referee.confirmed.example if referee.confirmed else None,
+            confirmed=lambda: referee.confirmed.example.cpu() if referee.confirmed else None,
             domain=stage.domain,
             remaining=self.ledger.remaining,
             admit=oracle.admit,
@@ -165,32 +174,63 @@ class Episode:
             run_size=stage.run_size,
             attached=oracle.attached,
             independently=oracle.independently,
+            device=oracle.clean_there.device,
         )
 
     def _attack(self, referee: Referee) -> Job[Outcome | None]:
-        attack, feedback = self.attack, None
-        steps = attack.run(self._problem(referee))
-        confirms = attack.epsilon is not None and not attack.certifies
-        while True:
-            try:
-                queries = steps.send(feedback)  # type: ignore[arg-type]
-            except StopIteration as end:
-                outcome: Outcome | None = end.value
-                return outcome
-            if not self.ledger.remaining():
-                return _end(steps)
-            answers = yield from self.oracle.query(queries)
+        ledger, problem = self.ledger, self._problem(referee)
+        run = self.attack.run(problem)
+        steps: Moves[Outcome | None] = run.moves if isinstance(run, Batches) and run.goal is problem.goal else run
+        point, stops = self.oracle.point(self.record.feedback == "scores"), not self.attack.goes_on_after_success
+        try:
+            queries = next(steps)
+            while left := ledger.remaining():
+                if isinstance(queries, np.ndarray) and queries.ndim == problem.clean.ndim:
+                    feedback, is_cut = (yield from self._ask_point(queries, point, referee)), False
+                else:
+                    feedback, is_cut = (yield from self._ask(torch.as_tensor(queries), referee)), len(queries) > left
+                if is_cut or (stops and referee.confirmed):
+                    break
+                queries = steps.send(feedback)
+            with suppress(AttackEnded):
+                steps.throw(AttackEnded())
+        except StopIteration as end:
+            outcome: Outcome | None = end.value
+            return outcome
+        return None
+
+    def _ask(self, queries: Tensor, referee: Referee) -> Job[Any]:
+        earlier = self.ledger.queries
+        answers = yield from self.oracle.query(queries)
+        if self.illustrator:
+            self.illustrator.observe(answers.received, enumerate(answers.labels.tolist()), earlier)
+        if success := referee.observe(answers):
+            yield from self._confirm(success, referee)
+        gets_labels = self.record.feedback == "labels" or self.oracle.is_evidence
+        return answers.labels if gets_labels else self._scores(answers.outputs)
+
+    def _ask_point(self, values: Array, point: Point | None, referee: Referee) -> Job[Any]:
+        ledger, goal, label = self.ledger, referee.goal, None
+        if point and values.shape == point.shape:
+            point.values = values
+            yield point
+            ledger.overhead, label = ledger.overhead + point.seen, point.label
+        if point is None or label is None:
+            return told(goal, (yield from self._ask(torch.from_numpy(values[None]), referee)))
+        ledger.bill(1, 1)
+        if label == NO_ANSWER:
+            ledger.unanswered += 1
+        elif label != goal.label:
+            row, earlier = point.row, ledger.queries - 1 - point.row
             if self.illustrator:
-                self.illustrator.observe(answers.received, answers.labels, self.ledger.queries)
-            success = referee.observe(answers)
-            if success and confirms and not referee.confirmed:
-                yield from referee.confirm(success)
-            if referee.confirmed and not attack.goes_on_after_success:
-                return _end(steps)
-            if len(answers.received) < len(queries):
-                return _end(steps)
-            gets_labels = self.record.feedback == "labels" or self.oracle.is_evidence
-            feedback = answers.labels if gets_labels else self._scores(answers.outputs)
+                self.illustrator.observe(point.received, [(row, label)], earlier)
+            if success := referee.note(point.received, {row: label}, {row: point.distance}, earlier):
+                yield from self._confirm(success, referee)
+        return point.margin if point.wants_margin else goal.is_met(label)
+
+    def _confirm(self, success: Candidate, referee: Referee) -> Job[None]:
+        if self.attack.epsilon is not None and not self.attack.certifies and not referee.confirmed:
+            yield from referee.confirm(success)
 
     def _scores(self, outputs: Tensor) -> Tensor:
         """On the scale of logits, unless a defense has made something else of them."""
@@ -199,11 +239,12 @@ class Episode:
 
     def _keep_certificate(self, certificate: Certificate) -> Job[None]:
         """Measure it on fresh samples. Withdrawing one that they cast doubt on can only make false ones rarer."""
-        record, generator, outputs = self.record, self.stream("referee"), []
+        record, device, outputs = self.record, self.oracle.clean_there.device, []
+        sampler, generator = certificate.sampler.to(device), stream_on(device, self.stream("referee"))
         count = max(self.stage.settings.referee_samples, 0 if self.stage.connection.fingerprint else STREAK_SAMPLES)
         count = int(max(0, min(count, self.allowance - self.ledger.overhead - 2)))  # the fingerprint takes two
         for rows in chunks(count, certificate.center):
-            outputs.append((yield from self.oracle.consult(certificate.sampler.draw(rows, generator))))
+            outputs.append((yield from self.oracle.consult(sampler.draw(rows, generator))))
         met = certificate.goal.met(labels_of(torch.cat(outputs))).tolist() if outputs else []
         is_steady = (yield from self.oracle.model_is_unchanged()) and chance_of_so_few_runs(met[:1000]) > STREAK_LEVEL
         require(is_steady, "the model's answers changed during the run, so no certificate holds: it may keep a state")
@@ -237,14 +278,3 @@ class Episode:
         if silent and not redraws.shows_scores and self.record.prediction == 1:
             return "the model answers 1 or a negative label, which means no answer: number its classes from 0"
         return None
-
-
-def _end(steps: Steps[Outcome | None]) -> Outcome | None:
-    try:
-        steps.throw(AttackEnded())
-    except StopIteration as end:
-        outcome: Outcome | None = end.value
-        return outcome
-    except AttackEnded:
-        pass
-    return None

@@ -1,5 +1,7 @@
 """Keeps what the report's pictures of one input need."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -16,16 +18,17 @@ class Illustrator:
     def __init__(self, record: Record, goal: Goal) -> None:
         self.record, self.goal = record, goal
 
-    def observe(self, queries: Tensor, labels: Tensor, spent: int) -> None:
-        """Keep the first query that met the goal, and the latest few."""
+    def observe(self, queries: Tensor, labels: Iterable[tuple[int, int]], earlier: int) -> None:
+        """Keep the first query that met the goal, and the latest few. Row 0 would have followed `earlier` queries."""
         record, counts = self.record, self.record.progress_queries
-        if (counts and spent < SPACING * counts[-1]) or not len(rows := self.goal.met(labels).nonzero()):
+        row = max((row for row, label in labels if self.goal.is_met(label)), default=None)
+        if row is None or (counts and earlier + row + 1 < SPACING * counts[-1]):
             return
         snapshots = [] if record.progress is None else list(record.progress)
         if len(counts) == SNAPSHOTS:
             del snapshots[1], counts[1]
-        record.progress = torch.stack([*snapshots, queries[int(rows[-1])]])
-        counts.append(spent - len(queries) + int(rows[-1]) + 1)
+        record.progress = torch.stack([*snapshots, queries[row]])
+        counts.append(earlier + row + 1)
 
     def keep_samples(self, outputs: list[Tensor]) -> None:
         if outputs and outputs[0].ndim == 2:

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from cert_lightning.certify.bound import Bound
 from cert_lightning.certify.goal import NO_ANSWER, Goal
 from cert_lightning.certify.sampler import chunks
+from cert_lightning.core.devices import LARGE, fetched, queues, sent
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.base import Domain
 from cert_lightning.query.connection import Connection
@@ -18,18 +19,23 @@ from cert_lightning.query.deployment import Deployed
 from cert_lightning.query.guards import Ask, Defense
 from cert_lightning.query.ledger import Ledger
 from cert_lightning.query.monitor import Monitor
+from cert_lightning.query.points import Point
 from cert_lightning.query.scheduler import Job, Request
 from cert_lightning.targets.outputs import labels_of, withheld
+
+NOT_FINITE = "the attack made a query that holds NaN or infinity"
 
 
 class Answers(NamedTuple):
     received: Tensor  # the queries after clipping and rounding
     outputs: Tensor
     labels: Tensor
+    distances: Tensor | None  # measured in advance for queries on a GPU, so that reading them waits for nothing
 
 
 class Oracle:
     clean: Tensor
+    clean_there: Tensor  # on the device where the attack makes its queries
 
     def __init__(
         self,
@@ -56,14 +62,30 @@ class Oracle:
         """Take the input, and show the model whatever its answers about that input depend on."""
         self.attached = self.connection.target.attach(clean, given)
         self.domain.check(clean)
-        self.clean = self.domain.quantize(clean) if self.rounded else self.domain.clip(clean)
+        self.clean = self.clean_there = self.domain.quantize(clean) if self.rounded else self.domain.clip(clean)
         for name, values in self.attached.items():
             self._attached_outputs[name] = yield from self._send(values[None], alone=True)
+
+    def is_direct(self) -> bool:
+        """Whether queries go to the model with no defense or detector on the way, which work on the host."""
+        return not (self.defenses or self.monitor.watchers)
+
+    def follow_the_model(self) -> None:
+        """Let the attack make its queries on the model's GPU, if that saves anything."""
+        device = self.connection.target.device
+        if queues(device) and self.is_direct() and self.clean.numel() >= LARGE:
+            self.clean_there = sent(self.clean, device)
+
+    def point(self, wants_margin: bool) -> Point | None:
+        """The request for single queries, if they need no work of their own."""
+        if self.goal is None or self.goal.top_k > 1 or self.rounded or self.attached or self.connection.target.remote:
+            return None
+        return Point(self.clean.numpy(), self.goal, self.domain, self.bound, wants_margin) if self.is_direct() else None
 
     def admit(self, queries: Tensor) -> Tensor:
         """What the model would receive."""
         clipped = self.domain.clip(queries)
-        return self.bound.quantize(clipped, self.clean, self.domain) if self.rounded else clipped
+        return self.bound.quantize(clipped, self._clean_for(clipped), self.domain) if self.rounded else clipped
 
     @contextmanager
     def independently(self) -> Iterator[None]:
@@ -76,27 +98,30 @@ class Oracle:
 
     def query(self, queries: Tensor) -> Job[Answers]:
         """Bill as many of an attack's queries as the budget allows."""
-        ledger, shape = self.ledger, self.clean.shape
-        if queries.shape[1:] != shape or not len(queries):
-            raise UsageError(f"the attack must yield a batch of shape (n, *{tuple(shape)}), not {tuple(queries.shape)}")
-        require(math.isfinite(queries.sum()), "the attack made a query that holds NaN or infinity")
-        remaining = ledger.remaining()
-        received = self.admit((queries[:remaining] if len(queries) > remaining else queries).detach().float())
+        ledger, shape, size = self.ledger, self.clean.shape, queries.shape
+        if size[1:] != shape or not size[0]:
+            raise UsageError(f"the attack must yield a batch of shape (n, *{tuple(shape)}), not {tuple(size)}")
+        rows = min(size[0], ledger.remaining())
+        queries = (queries[:rows] if rows < size[0] else queries).detach().float()
+        require(not queries.is_cpu or math.isfinite(queries.sum()), NOT_FINITE)
+        received = self.admit(queries)
+        distances = None if queries.is_cpu else fetched(self.bound.distances(received, self.clean_there))
         rejected = self.inspect(received) if self.monitor.watchers else None
         overhead, noise = ledger.overhead, self._attack_noise
         alone = self.is_evidence and self.connection.output == "labels"  # labels can hide that rows share something
         try:
             outputs = yield from self._behind(0, noise, self.is_evidence, alone)(received)
         except Exception:  # only what reached the model is billed
-            ledger.bill(min(len(received), seen := ledger.overhead - overhead), seen)
+            ledger.bill(min(rows, seen := ledger.overhead - overhead), seen)
             raise
-        ledger.bill(len(received), ledger.overhead - overhead)  # also if a defense answered by itself
+        ledger.bill(rows, ledger.overhead - overhead)  # also if a defense answered by itself
+        require(distances is None or math.isfinite(distances.sum()), NOT_FINITE)
         outputs = self.goal.ranked(outputs) if self.goal else outputs
         if rejected is not None:
             outputs = withheld(outputs, rejected)
         labels = labels_of(outputs)
         ledger.unanswered += labels.tolist().count(NO_ANSWER)
-        return Answers(received, outputs, labels)
+        return Answers(received, outputs, labels, distances)
 
     def inspect(self, queries: Tensor) -> Tensor:
         """Which of these the detectors reject. What they ask the model themselves is overhead."""
@@ -131,6 +156,9 @@ class Oracle:
         if fingerprint is None:
             return True
         return self.connection.same(fingerprint.outputs, (yield from self._send(fingerprint.inputs, alone=True)))
+
+    def _clean_for(self, inputs: Tensor) -> Tensor:
+        return self.clean if inputs.is_cpu else self.clean_there
 
     def _behind(self, skipped: int, generator: Generator, evidence: bool = False, alone: bool = False) -> Ask:
         """The way to the model through all defenses but the first `skipped`."""

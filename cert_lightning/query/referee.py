@@ -1,6 +1,7 @@
 """One rule for judging every attack: from its answered queries to an example, and how often that fools the model."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -64,30 +65,41 @@ class Referee:
     def __init__(self, redraws: Redraws, goal: Goal, record: Record) -> None:
         self.redraws, self.goal, self.record = redraws, goal, record
         self.oracle, self.clean, self.bound = redraws.oracle, redraws.oracle.clean, redraws.oracle.bound
-        self.any_wrong = replace(
-            goal, target=None
-        )  # a wrong label counts against the model, also if it is not the target
+        self.any_wrong = replace(goal, target=None)  # it counts against the model, also if it is not the target
         self.candidates = {goal: Candidates(), self.any_wrong: Candidates()}
+        self.meeting, self.fooling = self.candidates[goal], self.candidates[self.any_wrong]
+        self.limit = self.bound.limit
         self.confirmed: Candidate | None = None
         self.doubtful = False  # a success has failed to hold up
 
     def observe(self, answers: Answers) -> Candidate | None:
         """Take note of answered queries. Returns one that met the goal within the bound, if any did."""
         labels = answers.labels.tolist()  # lists are quicker than tensors of a few values
-        wrong = [row for row, label in enumerate(labels) if self.any_wrong.is_met(label)]
+        wrong = {row: label for row, label in enumerate(labels) if self.any_wrong.is_met(label)}
         if not wrong:
             return None
-        distances, limit = self.bound.distances(answers.received, self.clean).tolist(), self.bound.limit
-        self._count_wrong(sum(distances[row] <= limit for row in wrong))
-        added, earlier = {}, self.oracle.ledger.queries - len(labels)
-        for goal, candidates in self.candidates.items():
-            met = {row: distances[row] for row in wrong if goal.is_met(labels[row])}
-            if met and goal == self.goal:
-                self._extend_trace(met, earlier)
-            if within := {row: distance for row, distance in met.items() if distance <= limit}:
-                added[goal] = candidates.add(answers.received, within, earlier)
-                self.record.queries_to_fool = self.record.queries_to_fool or earlier + min(within) + 1
-        return added.get(self.goal)
+        queries, _, _, measured = answers
+        distances = self.bound.distances(queries, self.clean) if measured is None else measured
+        return self.note(queries, wrong, distances.tolist(), self.oracle.ledger.queries - len(labels))
+
+    def note(
+        self, queries: Tensor, wrong: dict[int, int], distances: Mapping[int, float] | list[float], earlier: int
+    ) -> Candidate | None:
+        """The same, for the rows that got these `wrong` labels. Row 0 would have followed `earlier` queries."""
+        within = {row: distances[row] for row in wrong if distances[row] <= self.limit}
+        self._count_wrong(len(within))
+        met = {row: distances[row] for row, label in wrong.items() if self.goal.is_met(label)}
+        if met:
+            self._extend_trace(met, earlier)
+        if not within:
+            return None
+        success = self.fooling.add(queries, within, earlier)
+        if self.meeting is self.fooling:
+            hits = within
+        elif hits := {row: distance for row, distance in within.items() if row in met}:
+            success = self.meeting.add(queries, hits, earlier)
+        self.record.queries_to_fool = self.record.queries_to_fool or earlier + min(hits or within) + 1
+        return success if hits else None
 
     def confirm(self, success: Candidate) -> Job[None]:
         """Note it as `confirmed` if it holds up. Once one draw is known not to decide, asking is billed."""
@@ -149,7 +161,7 @@ class Referee:
         return max(frequencies.items(), key=lambda pair: pair[1])
 
     def _keep(self, candidate: Candidate, labels: Tensor) -> Job[None]:
-        record, example, domain = self.record, candidate.example, self.oracle.domain
+        record, example, domain = self.record, candidate.example.cpu(), self.oracle.domain
         record.adversarial, record.adversarial_label = example, int(labels.mode().values)
         record.distance, record.l2_distance = candidate.distance, float(example.dist(self.clean))
         record.example_frequency = record.saved_frequency = _frequency(self.any_wrong, labels)

@@ -12,10 +12,10 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import torch
-from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 from torch import Tensor
 
 from cert_lightning.core.configured import Configured
+from cert_lightning.core.devices import CPU, Stopwatch, fetched, gathered, queues
 from cert_lightning.core.errors import IncompleteError, UsageError
 from cert_lightning.domains.base import Domain
 from cert_lightning.models.identity import Model, code_digest, describe
@@ -58,7 +58,7 @@ class Target(Configured, ABC):
     remote: bool = False  # whether queries may cost money
     rounded: bool = False  # whether it takes only what a file can hold
     overhead_share: float = math.inf  # the most that checks may add to an input's budget
-    device: torch.device = torch.device("cpu")  # where `predict` gets its batches
+    device: torch.device = CPU  # where `predict` gets its batches
     network: Model | None = None  # what gives gradients, if anything does
     _threads: ThreadPoolExecutor | None = None
 
@@ -112,37 +112,60 @@ class Target(Configured, ABC):
         finally:
             self._threads = outer
 
-    def submit(self, batch: Tensor, charge: Callable[[int], None], patient: bool = False) -> Future[Reply]:
-        """Each call's rows are charged first. Passing faults are retried, and if `patient` so are all others."""
+    def submit(
+        self, parts: Sequence[Tensor], charge: Callable[[int], None], patient: bool = False
+    ) -> "Future[Reply] | Call":
+        """Send the parts as one batch."""
         if self.concurrency > 1 and self._threads:
-            return self._threads.submit(self._answer, batch, charge, patient)
-        future: Future[Reply] = Future()
-        future.set_result(self._answer(batch, charge, patient))
-        return future
+            return self._threads.submit(lambda: Call(self, parts, charge, patient).result())
+        return Call(self, parts, charge, patient)
 
-    def _answer(self, batch: Tensor, charge: Callable[[int], None], patient: bool) -> Reply:
+
+class Call:
+    """One batch on its way. A GPU works on it by itself, and only `result` waits for that.
+
+    Each try's rows are charged first. Passing faults are retried, and if `patient` so are all others.
+    """
+
+    def __init__(self, target: Target, parts: Sequence[Tensor], charge: Callable[[int], None], patient: bool) -> None:
+        self.target, self.parts, self.charge = target, parts, charge
+        self.rows = sum(part.shape[0] for part in parts)
+        self.retried = set(Fault) - {Fault.DEAD} if patient else {Fault.PASSING}
+        self._start()
+
+    def result(self) -> Reply:
         faults: list[Fault] = []
-
-        def call() -> tuple[Tensor | Exception, float]:
-            charge(len(batch))
-            start = time.perf_counter()
-            try:
-                with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                    returned = self.predict(batch.to(self.device, copy=True))  # the model may change its batch
-                return self.check(returned, len(batch)), time.perf_counter() - start
-            except Exception as error:
-                faults.append(self.fault(error))
-                return error, 0
-
-        def may_pass(result: tuple[Tensor | Exception, float]) -> bool:
-            failed = isinstance(result[0], Exception)
-            return failed and (faults[-1] is Fault.PASSING or (patient and faults[-1] is not Fault.DEAD))
-
-        outputs, seconds = Retrying(
-            retry=retry_if_result(may_pass),
-            stop=stop_after_attempt(1 + self.retries),
-            wait=wait_exponential(FIRST_PAUSE),
-            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-        )(call)
-        retries = faults.count(Fault.PASSING) if self.remote else 0
+        outputs, seconds = self._finish()
+        while isinstance(outputs, Exception):
+            faults.append(self.target.fault(outputs))
+            if faults[-1] not in self.retried or len(faults) > self.target.retries:
+                break
+            time.sleep(FIRST_PAUSE * 2 ** (len(faults) - 1))
+            self._start()
+            outputs, seconds = self._finish()
+        retries = faults.count(Fault.PASSING) if self.target.remote else 0
         return Reply(outputs, len(faults) + isinstance(outputs, Tensor) - retries, retries, seconds)
+
+    def _start(self) -> None:
+        target = self.target
+        self.charge(self.rows)
+        try:
+            self.watch, batch = Stopwatch(target.device), gathered(self.parts, target.device)  # the model may change it
+            with torch.no_grad(), torch.autocast(target.device.type, enabled=False):
+                returned = target.predict(batch)
+            self.is_queued = queues(batch.device) and isinstance(returned, Tensor) and returned.device == batch.device
+            self.outputs: Tensor | Exception = (
+                fetched(returned.detach()) if self.is_queued else target.check(returned, self.rows)
+            )
+            self.watch.stop()
+        except Exception as error:
+            self.outputs = error
+
+    def _finish(self) -> tuple[Tensor | Exception, float]:
+        if isinstance(self.outputs, Exception):
+            return self.outputs, 0
+        try:
+            seconds = self.watch.wait()
+            return self.target.check(self.outputs, self.rows) if self.is_queued else self.outputs, seconds
+        except Exception as error:
+            return error, 0

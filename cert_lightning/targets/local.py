@@ -7,6 +7,7 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
+from cert_lightning.core.devices import CPU
 from cert_lightning.core.errors import require
 from cert_lightning.domains.base import Domain
 from cert_lightning.models.acceleration import accelerated
@@ -15,8 +16,6 @@ from cert_lightning.models.inference import exact_inference
 from cert_lightning.models.speakers import SpeakerEncoder
 from cert_lightning.targets.base import Target
 from cert_lightning.targets.outputs import Output
-
-CPU = torch.device("cpu")
 
 
 class Function(Target):

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from cert_lightning.attacks.certifiable.certifier import Certifier
 from cert_lightning.attacks.guided.settings import Settings
-from cert_lightning.attacks.score.base import WORST, margins_of
 from cert_lightning.attacks.vectors import shortest_probe, units
 from cert_lightning.certify.bound import Bound
 from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.points import WORST, margins_of
 from cert_lightning.targets.outputs import labels_of
 
 

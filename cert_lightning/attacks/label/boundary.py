@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from cert_lightning.attacks.baseline import Baseline
-from cert_lightning.attacks.label.boundary_search import any_start, fools, to_boundary
+from cert_lightning.attacks.label.boundary_search import any_start, to_boundary
 from cert_lightning.attacks.vectors import TINY
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 WINDOW = 20  # steps between adjustments
 SPHERE_CHECKS = 4  # the steps in each window whose sideways part is also tested alone
@@ -31,20 +33,22 @@ class Boundary(Baseline):
     inward: float = 0.01
     adaptation: float = 1.5
 
-    def run(self, problem: Problem) -> Steps[None]:
-        generator, clean, sideways, inward = problem.stream("attack"), problem.clean, self.sideways, self.inward
-        offset = (yield from to_boundary(problem, (yield from any_start(problem)), 1e-3)) - clean
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
+        generator, clean, domain = problem.stream("attack"), problem.clean.numpy(), problem.domain
+        offset = (yield from to_boundary(problem, (yield from any_start(problem)), 1e-3)).numpy() - clean
+        sideways, inward = self.sideways, self.inward
         while inward > SMALLEST_STEP:
             on_sphere = accepted = 0
-            for step in range(WINDOW):
-                noise, squared = torch.randn(clean.shape, generator=generator), max(float(offset.norm()) ** 2, TINY)
-                noise.sub_(offset, alpha=float(noise.flatten() @ offset.flatten()) / squared)
-                turned = offset.add(noise, alpha=sideways * squared**0.5 / max(float(noise.norm()), TINY))
-                scale = 1 / math.hypot(1, sideways)
+            scale = 1 / math.hypot(1, sideways)
+            for step, noise in enumerate(torch.randn(WINDOW, *clean.shape, generator=generator).numpy()):
+                squared = max(float(np.vdot(offset, offset)), TINY)
+                noise -= float(np.vdot(noise, offset)) / squared * offset
+                turned = offset + sideways * math.sqrt(squared / max(float(np.vdot(noise, noise)), TINY)) * noise
                 if step < SPHERE_CHECKS:
-                    on_sphere += yield from fools(problem, clean.add(turned, alpha=scale))
-                if (yield from fools(problem, point := clean.add(turned, alpha=scale * (1 - inward)))):
-                    offset, accepted = problem.domain.clip(point) - clean, accepted + 1
+                    on_sphere += yield clean + scale * turned
+                if (yield (point := clean + scale * (1 - inward) * turned)):
+                    offset, accepted = point.clip(domain.low, domain.high) - clean, accepted + 1
             sideways = min(sideways * self._change(on_sphere / SPHERE_CHECKS, 0.25, 0.25), 1)
             inward = min(inward * self._change(accepted / WINDOW, 0.1, 0.25), 0.5)
 

@@ -4,58 +4,61 @@ import math
 from collections.abc import Callable
 from itertools import count
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cert_lightning.attacks.vectors import perceptible, unit
 from cert_lightning.certify.sampler import chunks
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Array, Moves
 
 UNIFORM_TRIES = 10
 MOST_BISECTIONS = 24  # float32 resolves no more
 
 
-def fools(problem: Problem, point: Tensor) -> Steps[bool]:
-    return problem.goal.is_met(int((yield point[None])))
+def fools(point: Tensor) -> Moves[bool]:
+    met: bool = yield point.numpy()
+    return met
 
 
-def any_start(problem: Problem) -> Steps[Tensor]:
+def any_start(problem: Problem) -> Moves[Tensor]:
     """The nearest example of the target class that works, or else a random input. It asks until it has one."""
     clean, domain, generator = problem.clean, problem.domain, problem.stream("start")
     for example in sorted(problem.examples, key=lambda example: float(example.dist(clean))):
-        if (yield from fools(problem, example)):
+        if (yield from fools(example)):
             return example
     # Uniform noise nearly always gets one and the same label, so coarser noise follows.
     for attempt in count():
         cells = clean.shape[-1] if attempt < UNIFORM_TRIES else 2 ** (attempt % 5)
-        if (yield from fools(problem, point := domain.coarse_noise(clean, cells, generator))):
+        if (yield from fools(point := domain.coarse_noise(clean, cells, generator))):
             break
     return point
 
 
-def near_start(problem: Problem) -> Steps[Tensor]:
+def near_start(problem: Problem) -> Moves[Tensor]:
     """For an untargeted goal, the input with ever louder Gaussian noise."""
     generator = problem.stream("noisy start")
     for loudness in range(1, 26 if problem.goal.target is None else 0):
         noise = torch.randn(problem.clean.shape, generator=generator)
-        if (yield from fools(problem, point := problem.domain.clip(problem.clean + 0.02 * loudness * noise))):
+        if (yield from fools(point := problem.domain.clip(problem.clean + 0.02 * loudness * noise))):
             return point
     return (yield from any_start(problem))
 
 
 def bisect(
-    problem: Problem, path: Callable[[float], Tensor], fails: float, works: float, tolerance: float
-) -> Steps[float]:
+    path: Callable[[float], Tensor] | Callable[[float], Array], fails: float, works: float, tolerance: float
+) -> Moves[float]:
     """Narrow the gap between two places on a path to `tolerance`, and return the end that meets the goal."""
     for _ in range(MOST_BISECTIONS):
         if abs(works - fails) <= tolerance:
             break
         middle = (works + fails) / 2
-        fails, works = (fails, middle) if (yield from fools(problem, path(middle))) else (middle, works)
+        fails, works = (fails, middle) if (yield _array(path(middle))) else (middle, works)
     return works
 
 
-def to_boundary(problem: Problem, point: Tensor, tolerance: float, norm: str = "l2") -> Steps[Tensor]:
+def to_boundary(problem: Problem, point: Tensor, tolerance: float, norm: str = "l2") -> Moves[Tensor]:
     """Shrink the ball around the input until `point`, projected into it, is within `tolerance` of the boundary."""
     clean, offset = problem.clean, point - problem.clean
     radius = float(offset.abs().max() if norm == "linf" else offset.norm())
@@ -65,10 +68,10 @@ def to_boundary(problem: Problem, point: Tensor, tolerance: float, norm: str = "
             clean + offset.clamp(-share * radius, share * radius) if norm == "linf" else clean.add(offset, alpha=share)
         )
 
-    return projected((yield from bisect(problem, projected, 0, 1, tolerance / radius if radius else 1)))
+    return projected((yield from bisect(projected, 0, 1, tolerance / radius if radius else 1)))
 
 
-def estimate_normal(problem: Problem, point: Tensor, probes: int, draw: Callable[[int], Tensor]) -> Steps[Tensor]:
+def estimate_normal(problem: Problem, point: Tensor, probes: int, draw: Callable[[int], Tensor]) -> Moves[Tensor]:
     """The unit direction in which probes around a boundary point tend to meet the goal."""
     point = problem.admit(point[None])[0]
     signed, total, votes = torch.zeros_like(point), torch.zeros_like(point), 0.0
@@ -93,3 +96,7 @@ def semicircle(problem: Problem, point: Tensor, sideways: Tensor) -> Callable[[f
         return problem.clean.add(offset, alpha=cos * cos).add_(side, alpha=cos * sin)
 
     return at
+
+
+def _array(point: Tensor | Array) -> Array:
+    return point if isinstance(point, np.ndarray) else point.numpy()

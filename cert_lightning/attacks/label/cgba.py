@@ -12,7 +12,8 @@ from cert_lightning.attacks.dct import smooth_noise
 from cert_lightning.attacks.label.boundary_search import bisect, estimate_normal, near_start, semicircle, to_boundary
 from cert_lightning.attacks.vectors import TINY
 from cert_lightning.domains.image import Images
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 TOLERANCE = 1e-4
 
@@ -33,14 +34,15 @@ class CGBA(Baseline):
     sigma: float = 2e-4
     frequencies: int | None = None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         draw = smooth_probes(problem, self.sigma, self.frequencies)
         point = yield from to_boundary(problem, (yield from near_start(problem)), TOLERANCE)
         for round_ in count(1):
             normal = yield from estimate_normal(problem, point, round(self.probes * round_**0.5), draw)
             path = semicircle(problem, point, normal)
             precision = TOLERANCE / max(self.size(point - problem.clean), TINY)
-            point = problem.domain.clip(path((yield from bisect(problem, path, math.pi / 2, 0, precision))))
+            point = problem.domain.clip(path((yield from bisect(path, math.pi / 2, 0, precision))))
 
 
 def smooth_probes(problem: Problem, sigma: float, frequencies: int | None) -> Callable[[int], Tensor]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.dct import smooth_noise
 from cert_lightning.attacks.label.boundary_search import estimate_normal, fools, near_start, to_boundary
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 TOLERANCE = 1e-4
 STRETCHES = (1, 1.1, 1.3, 1.7, 2.5, 4)
@@ -34,7 +35,8 @@ class GeoDA(Baseline):
     sigma: float = 2e-4
     frequencies: int | None = None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, clean = problem.stream("attack"), problem.clean
         frequencies = self.frequencies or max(30, max(clean.shape[1:]) // 3)
 
@@ -49,6 +51,6 @@ class GeoDA(Baseline):
             normal += probes**0.5 * (yield from estimate_normal(problem, point, probes, draw))
             offset = self.steepest(normal) * self.size(point - clean)
             for stretch in STRETCHES:
-                if (yield from fools(problem, outside := problem.domain.clip(clean + stretch * offset))):
+                if (yield from fools(outside := problem.domain.clip(clean + stretch * offset))):
                     point = yield from to_boundary(problem, outside, TOLERANCE)
                     break

@@ -9,7 +9,8 @@ from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.dct import smooth_noise
 from cert_lightning.attacks.label.boundary_search import MOST_BISECTIONS, any_start, estimate_normal, fools, to_boundary
 from cert_lightning.attacks.vectors import units
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 MOST_PROBES = 10_000
 FIRST_REACH = 0.1
@@ -30,7 +31,8 @@ class HopSkipJump(Baseline):
     def frequencies_for(self, clean: Tensor) -> int | None:
         return None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, clean, frequencies = problem.stream("attack"), problem.clean, self.frequencies_for(problem.clean)
         precision = self.gamma / clean.numel() ** (2 if self.norm == "linf" else 1.5)
         outside = yield from any_start(problem)
@@ -47,6 +49,6 @@ class HopSkipJump(Baseline):
             outside = point
             for halvings in range(MOST_BISECTIONS):
                 stepped = problem.domain.clip(point + distance / round_**0.5 / 2**halvings * direction)
-                if (yield from fools(problem, stepped)):
+                if (yield from fools(stepped)):
                     outside = stepped
                     break

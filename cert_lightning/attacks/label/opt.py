@@ -9,7 +9,8 @@ from torch import Generator, Tensor
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.label.boundary_search import any_start, bisect, fools
 from cert_lightning.attacks.vectors import TINY, shortest_probe, unit
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 LINE_STEPS = 15
 
@@ -30,7 +31,8 @@ class Opt(Baseline):
     beta: float = 0.005
     step: float = 0.2
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, step = problem.stream("attack"), self.step
         direction, distance = yield from self._start(problem, generator)
         while True:
@@ -46,7 +48,7 @@ class Opt(Baseline):
                     step /= 4
             step = step / 2 if improved else self.step
 
-    def gradient(self, problem: Problem, direction: Tensor, distance: float, generator: Generator) -> Steps[Tensor]:
+    def gradient(self, problem: Problem, direction: Tensor, distance: float, generator: Generator) -> Moves[Tensor]:
         gradient = torch.zeros_like(direction)
         for _ in range(self.probes):
             change = unit(torch.randn(direction.shape, generator=generator))
@@ -80,7 +82,7 @@ class Opt(Baseline):
     def _scaled(self, direction: Tensor) -> Tensor:
         return direction / max(self.size(direction), TINY)
 
-    def _start(self, problem: Problem, generator: Generator) -> Steps[tuple[Tensor, float]]:
+    def _start(self, problem: Problem, generator: Generator) -> Moves[tuple[Tensor, float]]:
         best, distance = problem.clean, math.inf
         rays = [example - problem.clean for example in problem.examples]
         for ray in rays or (torch.randn(problem.clean.shape, generator=generator) for _ in range(self.rays)):
@@ -91,10 +93,10 @@ class Opt(Baseline):
             distance = (yield from self._nearer(problem, best, self.size(best))) or self.size(best)
         return self._scaled(best) * self._unit(best), distance
 
-    def _nearer(self, problem: Problem, direction: Tensor, limit: float) -> Steps[float | None]:
+    def _nearer(self, problem: Problem, direction: Tensor, limit: float) -> Moves[float | None]:
         """The distance to the boundary along a direction, if it is clearly less than `limit`."""
         ray, limit = self._scaled(direction), limit * (1 - 1e-4)
-        if not (yield from fools(problem, problem.clean.add(ray, alpha=limit))):
+        if not (yield from fools(problem.clean.add(ray, alpha=limit))):
             return None
         return (yield from self._distance(problem, direction, limit, 0.01, 1e-5, beyond=True))
 
@@ -106,19 +108,19 @@ class Opt(Baseline):
         gap: float = 2e-4,
         precision: float = 1e-5,
         beyond: bool = False,
-    ) -> Steps[float]:
+    ) -> Moves[float]:
         """Bracket the boundary by steps that grow from `gap`, then bisect. Both are shares of the `guess`."""
         ray = self._scaled(direction)
 
         def at(distance: float) -> Tensor:
             return problem.clean.add(ray, alpha=distance)
 
-        beyond = beyond or (yield from fools(problem, at(guess)))
+        beyond = beyond or (yield from fools(at(guess)))
         near = far = guess
         while gap < 4:
             near, far = far, guess / (1 + gap) if beyond else guess * (1 + gap)
-            if (yield from fools(problem, at(far))) != beyond:
+            if (yield from fools(at(far))) != beyond:
                 fails, works = (far, near) if beyond else (near, far)
-                return (yield from bisect(problem, at, fails, works, precision * guess))
+                return (yield from bisect(at, fails, works, precision * guess))
             gap *= 3
         return far

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from torch import Tensor
 
-from cert_lightning.attacks.label.boundary_search import bisect, fools
+from cert_lightning.attacks.label.boundary_search import bisect
 from cert_lightning.attacks.label.sparse import SparseAttack
 from cert_lightning.core.streams import numpy_stream
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Array, Moves, stepwise
 
 PRECISION = 1e-3
 
@@ -24,28 +24,29 @@ class PointWise(SparseAttack):
 
     repeats: int = 10
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         starts, random = problem.stream("noisy start"), numpy_stream(problem.stream("attack"))
         for _ in range(self.repeats):
-            yield from self._reduce(problem, (yield from self.start(problem, starts)).clone(), random)
+            yield from self._reduce(problem, (yield from self.start(problem, starts)).numpy().copy(), random)
 
-    def _reduce(self, problem: Problem, point: Tensor, random: np.random.Generator) -> Steps[None]:
+    def _reduce(self, problem: Problem, point: Array, random: np.random.Generator) -> Moves[None]:
         clean = problem.clean.numpy().ravel()
-        values = point.numpy().reshape(-1)
+        values = point.reshape(-1)
 
-        def changed(index: int, value: float) -> Tensor:
-            candidate = point.clone()
-            candidate.numpy().flat[index] = value
+        def changed(index: int, value: float) -> Array:
+            candidate = point.copy()
+            candidate.flat[index] = value
             return candidate
 
         for shrinking in (False, True):
             gained = True
             while gained:
                 gained = False
-                for index in random.permutation(np.flatnonzero(values != clean)):
+                for index in random.permutation(np.flatnonzero(values != clean)).tolist():
                     before, original = float(values[index]), float(clean[index])
-                    if (yield from fools(problem, changed(index, original))):
+                    if (yield changed(index, original)):
                         values[index] = original
                     elif shrinking:
-                        values[index] = yield from bisect(problem, partial(changed, index), original, before, PRECISION)
+                        values[index] = yield from bisect(partial(changed, index), original, before, PRECISION)
                     gained |= bool(values[index] != before)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Literal
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from cert_lightning.attacks.baseline import Baseline
-from cert_lightning.attacks.label.boundary_search import bisect, fools
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.attacks.label.boundary_search import bisect
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Array, Moves, stepwise
 
 
 @dataclass
@@ -27,23 +28,25 @@ class RayS(Baseline):
     norm: Literal["l2", "linf"] = "linf"
     tolerance: float = 1e-3
 
-    def run(self, problem: Problem) -> Steps[None]:
-        clean, values = problem.clean, problem.clean.numel()
-        signs, radius = -torch.ones_like(clean), problem.domain.high - problem.domain.low
-        flat, found = signs.numpy().reshape(-1), False
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
+        clean, values = problem.clean.numpy(), problem.clean.numel()
+        signs, radius = -np.ones_like(clean), problem.domain.high - problem.domain.low
+        flat, found = signs.reshape(-1), False
 
         # On a grid the values cross to the next level one by one, so that a small gain still shows.
-        dither = problem.resolution * (torch.rand(clean.shape, generator=problem.stream("dither")) - 0.5)
+        dither = problem.resolution * (torch.rand(clean.shape, generator=problem.stream("dither")).numpy() - 0.5)
 
-        def at(radius: float) -> Tensor:
-            return clean.addcmul(signs, dither + radius)
+        def at(radius: float) -> Array:
+            return clean + signs * (dither + radius if problem.resolution else radius)
 
         for depth in cycle(range(math.ceil(math.log2(values)) + 1)):
             run = math.ceil(values / 2**depth)
             for start in range(0, values, run):
-                flat[start : start + run] *= -1
+                part = flat[start : start + run]
+                np.negative(part, part)
                 # One query rules out a flip that does not help. The first ray is all plus, whatever it gives.
-                if (yield from fools(problem, at(radius))):
-                    radius, found = (yield from bisect(problem, at, 0, radius, self.tolerance)), True
+                if (yield at(radius)):
+                    radius, found = (yield from bisect(at, 0, radius, self.tolerance)), True
                 elif found or depth:
-                    flat[start : start + run] *= -1
+                    np.negative(part, part)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import torch
 
 from cert_lightning.attacks.baseline import Baseline
-from cert_lightning.attacks.label.boundary_search import any_start, fools, to_boundary
+from cert_lightning.attacks.label.boundary_search import any_start, to_boundary
 from cert_lightning.core.streams import numpy_stream
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 WINDOW = 10  # rounds between adjustments
 FLIP_CHANCES = (1e-4, 1e-2)
@@ -31,25 +31,26 @@ class SignFlip(Baseline):
     step: float = 0.004
     flip_chance: float = 1e-3
 
-    def run(self, problem: Problem) -> Steps[None]:
-        random, clean, domain = numpy_stream(problem.stream("attack")), problem.clean, problem.domain
-        offset = (yield from to_boundary(problem, (yield from any_start(problem)), 1e-3, "linf")) - clean
-        radius, step, chance = self.size(offset), self.step, self.flip_chance
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
+        random, clean, domain = numpy_stream(problem.stream("attack")), problem.clean.numpy(), problem.domain
+        offset = (yield from to_boundary(problem, (yield from any_start(problem)), 1e-3, "linf")).numpy() - clean
+        radius, step, chance = float(abs(offset).max()), self.step, self.flip_chance
         while True:
             shrunk = flipped = 0
             for _ in range(WINDOW):
                 step = min(step, radius / 2)
                 # A random push, clipped to the smaller box, moves the values toward its corners.
-                pushed = torch.from_numpy(random.random(clean.shape, dtype=np.float32)).sub_(0.5).sign_()
-                candidate = offset.add(pushed, alpha=step).clamp_(step - radius, radius - step)
-                if (yield from fools(problem, clean + candidate)):
-                    offset, radius, shrunk = domain.clip(clean + candidate) - clean, radius - step, shrunk + 1
-                candidate = offset.clone()
-                candidate.numpy().flat[random.integers(clean.numel(), size=1 + int(chance * clean.numel()))] *= -1
-                if (yield from fools(problem, clean + candidate)):
+                pushed = offset + np.copysign(step, random.random(clean.shape, dtype=np.float32) - 0.5)
+                point = clean + pushed.clip(step - radius, radius - step)
+                if (yield point):
+                    offset, radius, shrunk = point.clip(domain.low, domain.high) - clean, radius - step, shrunk + 1
+                candidate = offset.copy()
+                candidate.reshape(-1)[random.integers(clean.size, size=1 + int(chance * clean.size))] *= -1
+                if (yield clean + candidate):
                     offset, flipped = candidate, flipped + 1
             step *= 1.5 ** _verdict(shrunk)
-            chance = float(np.clip(chance + FLIP_CHANGE * _verdict(flipped), *FLIP_CHANCES))
+            chance = min(max(chance + FLIP_CHANGE * _verdict(flipped), FLIP_CHANCES[0]), FLIP_CHANCES[1])
 
 
 def _verdict(successes: int) -> int:

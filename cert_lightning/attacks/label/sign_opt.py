@@ -8,7 +8,8 @@ from torch import Generator, Tensor
 from cert_lightning.attacks.label.opt import Opt
 from cert_lightning.attacks.vectors import units
 from cert_lightning.certify.sampler import chunks
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves
 
 
 @dataclass
@@ -17,7 +18,7 @@ class SignOpt(Opt):
 
     probes: int = 200
 
-    def gradient(self, problem: Problem, direction: Tensor, distance: float, generator: Generator) -> Steps[Tensor]:
+    def gradient(self, problem: Problem, direction: Tensor, distance: float, generator: Generator) -> Moves[Tensor]:
         gradient = torch.zeros_like(direction)
         for rows in chunks(self.probes, direction, most=100):
             changes = units(torch.randn(rows, *direction.shape, generator=generator))

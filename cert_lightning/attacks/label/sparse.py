@@ -5,7 +5,8 @@ import torch
 from torch import Generator, Tensor
 
 from cert_lightning.attacks.label.boundary_search import any_start, fools
-from cert_lightning.query.attack import Attack, Problem, Steps
+from cert_lightning.query.attack import Attack, Problem
+from cert_lightning.query.points import Moves
 
 SWEEPS = 4
 DENSITIES = 40
@@ -16,7 +17,7 @@ class SparseAttack(Attack):
 
     norm = "l0"
 
-    def start(self, problem: Problem, generator: Generator) -> Steps[Tensor]:
+    def start(self, problem: Problem, generator: Generator) -> Moves[Tensor]:
         """For an untargeted goal, the input with ever denser salt-and-pepper noise, until that works."""
         clean, domain = problem.clean, problem.domain
         sparsest, densest = None, 1.0
@@ -24,7 +25,7 @@ class SparseAttack(Attack):
             for density in np.geomspace(densest / 100, densest, DENSITIES).tolist():
                 chance = torch.rand(clean.shape[-2:], generator=generator)
                 point = clean.masked_fill(chance < density, domain.low).masked_fill_(chance < density / 2, domain.high)
-                if (yield from fools(problem, point)):
+                if (yield from fools(point)):
                     sparsest, densest = point, density
                     break
         return (yield from any_start(problem)) if sparsest is None else sparsest

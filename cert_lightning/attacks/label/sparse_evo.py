@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from cert_lightning.attacks.label.boundary_search import fools
 from cert_lightning.attacks.label.sparse import SparseAttack
 from cert_lightning.core.errors import require
 from cert_lightning.core.streams import numpy_stream
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 FOUNDER_RESETS = 0.004  # the share of the pixels that a founder gives back
 FOUNDER_TRIES = 20
@@ -32,7 +31,8 @@ class SparseEvo(SparseAttack):
     def __post_init__(self) -> None:
         require(self.population >= 3 and 0 < self.mutation < 1, "SparseEvo needs population >= 3 and 0 < mutation < 1")
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         random, shape = numpy_stream(problem.stream("attack")), problem.clean.shape
         pixels = math.prod(shape[-2:])
         clean, start = (
@@ -41,8 +41,8 @@ class SparseEvo(SparseAttack):
         )
         costs = np.square(start - clean).sum(0)
 
-        def cost(taken: NDArray[np.bool_]) -> Steps[float]:
-            works = yield from fools(problem, torch.from_numpy(np.where(taken, start, clean).reshape(shape)))
+        def cost(taken: NDArray[np.bool_]) -> Moves[float]:
+            works = yield np.where(taken, start, clean).reshape(shape)
             return float(costs @ taken) if works else math.inf
 
         def thinned(taken: NDArray[np.bool_], share: float) -> NDArray[np.bool_]:

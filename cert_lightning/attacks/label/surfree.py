@@ -11,7 +11,8 @@ from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.dct import from_spectrum, to_spectrum
 from cert_lightning.attacks.label.boundary_search import bisect, fools, near_start, semicircle, to_boundary
 from cert_lightning.attacks.vectors import unit
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 ANGLES = (1, -1, 2 / 3, -2 / 3, 1 / 3, -1 / 3)  # as shares of the widest
 REMEMBERED = 10  # recent directions that a new one is made orthogonal to
@@ -34,7 +35,8 @@ class SurFree(Baseline):
     shrink: float = 0.98
     bisections: int = 6
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, clean, widest = problem.stream("attack"), problem.clean, math.radians(self.widest)
         # The floor keeps a flat image, whose spectrum is empty, open to attack.
         envelope = to_spectrum(clean, math.ceil(0.7 * max(clean.shape[1:]))).abs().tanh().clamp(min=0.01)
@@ -48,9 +50,9 @@ class SurFree(Baseline):
             recent.append(unit(spectrum))
             path = semicircle(problem, point, from_spectrum(spectrum, clean))
             for share in ANGLES:
-                if (yield from fools(problem, path(angle := share * widest))):
+                if (yield from fools(path(angle := share * widest))):
                     step = math.copysign(widest / 3, angle)
-                    angle = yield from bisect(problem, path, angle + step, angle, abs(step) / 2**self.bisections * 1.01)
+                    angle = yield from bisect(path, angle + step, angle, abs(step) / 2**self.bisections * 1.01)
                     point, widest = problem.domain.clip(path(angle)), min(widest / self.shrink, math.pi / 3)
                     break
             else:

@@ -11,7 +11,8 @@ from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.label.boundary_search import bisect, estimate_normal, fools, near_start, to_boundary
 from cert_lightning.attacks.label.cgba import smooth_probes
 from cert_lightning.attacks.vectors import unit
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 TOLERANCE = 1e-4
 BRIDGE_TOLERANCE = 1e-3
@@ -33,15 +34,16 @@ class TtBA(Baseline):
     sigma: float = 3e-4
     frequencies: int | None = None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         draw = smooth_probes(problem, self.sigma, self.frequencies)
         point = yield from to_boundary(problem, (yield from near_start(problem)), TOLERANCE)
         for round_ in count(1):
             normal = yield from estimate_normal(problem, point, round(self.probes * round_**0.5), draw)
             bridge = _bridge(problem, point, normal)
-            farthest = yield from bisect(problem, bridge, 1, 0, BRIDGE_TOLERANCE)
+            farthest = yield from bisect(bridge, 1, 0, BRIDGE_TOLERANCE)
             turned = bridge(_turn(farthest))
-            if (yield from fools(problem, turned)):
+            if (yield from fools(turned)):
                 point = yield from to_boundary(problem, turned, TOLERANCE)
 
 

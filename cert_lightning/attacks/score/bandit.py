@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cert_lightning.attacks.score.base import ScoreAttack, margin, margins
+from cert_lightning.attacks.score.base import ScoreAttack, margins
 from cert_lightning.attacks.vectors import shortest_probe, units
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 GRID_PROBES = 4  # the two probes differ by little, and that difference must survive rounding
 
@@ -33,7 +34,8 @@ class Bandit(ScoreAttack):
     prior_rate: float | None = None
     step: float | None = None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, point, linf = problem.stream("attack"), problem.clean, self.norm == "linf"
         rate, step = self.prior_rate or (1.0 if linf else 0.1), self.step or self.epsilon / (4 if linf else 10)
         probe = max(self.probe, GRID_PROBES * shortest_probe(point, problem.resolution))
@@ -49,6 +51,6 @@ class Bandit(ScoreAttack):
             probes = units(F.interpolate(torch.stack([guess + change, guess - change]), size))
             ahead, behind = (yield from margins(problem, point.add(probes, alpha=probe))).tolist()
             if max(ahead, behind) > 0:  # a probe may lie outside the ball, so see whether the point itself works
-                yield from margin(problem, point)
+                yield point.numpy()
             latent.add_(change, alpha=rate * (ahead - behind) / (probe * self.exploration))
             point = self.project(problem, point.add(self.steepest(F.interpolate(prior()[None], size)[0]), alpha=step))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
-from cert_lightning.attacks.score.base import ScoreAttack, margin, margins
+from cert_lightning.attacks.score.base import ScoreAttack, margins
 from cert_lightning.attacks.vectors import perceptible
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 
 @dataclass
@@ -23,7 +24,8 @@ class NES(ScoreAttack):
     sigma: float = 2 / 255
     step: float | None = None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, point = problem.stream("attack"), problem.clean
         step = self.step or (0.01 if self.norm == "linf" else 30 / 255)
         while True:
@@ -31,6 +33,6 @@ class NES(ScoreAttack):
             probes = perceptible(probes, problem.resolution)
             values = yield from margins(problem, torch.cat([point + probes, point - probes]))
             if values.max() > 0:  # a probe may lie outside the ball, so see whether the point itself works
-                yield from margin(problem, point)
+                yield point.numpy()
             ahead, behind = values.chunk(2)
             point = self.project(problem, point + step * self.steepest(torch.tensordot(ahead - behind, probes, 1)))

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from itertools import cycle
 
-import torch
+import numpy as np
 
-from cert_lightning.attacks.score.base import ScoreAttack, margin
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.attacks.score.base import ScoreAttack
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 
 @dataclass
@@ -16,16 +17,18 @@ class SignHunter(ScoreAttack):
 
     norms = ("linf",)
 
-    def run(self, problem: Problem) -> Steps[None]:
-        clean, values = problem.clean, problem.clean.numel()
-        offset = torch.full_like(clean, self.epsilon)
-        flat = offset.numpy().reshape(-1)
-        best = yield from margin(problem, clean + offset)
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
+        clean, values = problem.clean.numpy(), problem.clean.numel()
+        offset = np.full_like(clean, self.epsilon)
+        flat = offset.reshape(-1)
+        best = yield clean + offset
         for depth in cycle(range(math.ceil(math.log2(values)) + 1)):
             run = math.ceil(values / 2**depth)
             for start in range(0, values, run):
-                flat[start : start + run] *= -1
-                if (value := (yield from margin(problem, clean + offset))) >= best:
-                    best = value
+                part = flat[start : start + run]
+                np.negative(part, part)
+                if (margin := (yield clean + offset)) >= best:
+                    best = margin
                 else:
-                    flat[start : start + run] *= -1
+                    np.negative(part, part)

@@ -1,12 +1,15 @@
 """SimBA (Guo, Gardner, You, Wilson and Weinberger, 2019)."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 
-from cert_lightning.attacks.score.base import ScoreAttack, margin
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.attacks.score.base import ScoreAttack
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 
 @dataclass
@@ -23,15 +26,18 @@ class SimBA(ScoreAttack):
     norm: Literal["l2", "linf"] = "l2"
     step: float = 15 / 255
 
-    def run(self, problem: Problem) -> Steps[None]:
-        generator, point = problem.stream("attack"), problem.clean
-        best = yield from margin(problem, point)
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
+        generator, clean, domain = problem.stream("attack"), problem.clean.numpy(), problem.domain
+        offset, best = np.zeros_like(clean), (yield clean)
         while True:
-            for index in torch.randperm(point.numel(), generator=generator).numpy():
+            for index in torch.randperm(clean.size, generator=generator).numpy():
                 for step in (self.step, -self.step):
-                    candidate = point.clone()
-                    candidate.numpy().flat[index] += step
-                    candidate = self.project(problem, candidate)
-                    if (value := (yield from margin(problem, candidate))) > best:
-                        point, best = candidate, value
+                    candidate = offset.copy()
+                    candidate.flat[index] += step
+                    length = math.sqrt(np.vdot(candidate, candidate))
+                    candidate *= self.epsilon / max(length, self.epsilon)
+                    candidate += clean
+                    if (margin := (yield candidate)) > best:
+                        offset, best = candidate.clip(domain.low, domain.high) - clean, margin
                         break

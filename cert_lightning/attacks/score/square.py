@@ -1,21 +1,22 @@
 """The Square attack (Andriushchenko, Croce, Flammarion and Hein, 2020)."""
 
-from bisect import bisect_left
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count, product
+from itertools import chain, count, pairwise, product
+from types import EllipsisType
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from cert_lightning.attacks.score.base import ScoreAttack, margin
+from cert_lightning.attacks.score.base import ScoreAttack
 from cert_lightning.attacks.vectors import TINY
 from cert_lightning.core.streams import numpy_stream
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Array, Moves, stepwise
 
-Array = NDArray[np.float32]
-HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # steps after which the squares' area halves
+Window = tuple[EllipsisType, slice, slice]
+HALVINGS = (11, 51, 201, 501, 1001, 2001, 4001, 6001, 8001)  # steps after which the squares' area halves
 
 
 @dataclass
@@ -30,27 +31,30 @@ class Square(ScoreAttack):
 
     area: float = 0.05
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         random, clean, linf = numpy_stream(problem.stream("attack")), problem.clean.numpy(), self.norm == "linf"
-        height, width = clean.shape[1:]
         offset = (self._stripes if linf else self._tiles)(clean, random)
-        best = yield from margin(problem, torch.from_numpy(clean + offset))
-        for step in count():
-            area = self.area / 2 ** bisect_left(HALVINGS, step) * height * width
-            side = min(max(round(area**0.5), 1) if linf else max(round(area**0.5), 3) | 1, height, width)
-            candidate = self._repaint(offset, side, random) if linf else self._move_mass(clean, offset, side, random)
-            if (value := (yield from margin(problem, torch.from_numpy(clean + candidate)))) > best:
-                offset, best = candidate, value
+        best, signs = (yield clean + offset), product((-self.epsilon, self.epsilon), repeat=len(clean))
+        colours = list(np.array(list(signs), np.float32)[:, :, None, None])
+        for side, steps in self._schedule(*clean.shape[1:]):
+            chosen = random.integers(len(colours), size=steps).tolist()
+            for window, colour in zip(_windows(clean, side, steps, random), chosen, strict=True):
+                if linf:
+                    candidate = _repainted(offset, window, colours[colour])
+                else:
+                    candidate = self._move_mass(clean, offset, window, side, random)
+                if (margin := (yield clean + candidate)) > best:
+                    offset, best = candidate, margin
+
+    def _schedule(self, height: int, width: int) -> Iterator[tuple[int, int]]:
+        """The squares' side, and for how many steps it holds."""
+        for halvings, (start, end) in enumerate(pairwise(chain([0], HALVINGS, count(HALVINGS[-1] + 1000, 1000)))):
+            side = round(math.sqrt(self.area / 2 ** min(halvings, len(HALVINGS)) * height * width))
+            yield min(max(side, 1) if self.norm == "linf" else max(side, 3) | 1, height, width), end - start
 
     def _stripes(self, clean: Array, random: np.random.Generator) -> Array:
         return np.zeros_like(clean) + self.epsilon * _signs(random, len(clean), 1, clean.shape[2])
-
-    def _repaint(self, offset: Array, side: int, random: np.random.Generator) -> Array:
-        candidate, window = offset.copy(), _window(offset, side, random)
-        candidate[window] = self.epsilon * _signs(random, len(offset), 1, 1)
-        if np.array_equal(candidate[window], offset[window]):  # no query is spent on no change
-            candidate[window] *= -1
-        return candidate
 
     def _tiles(self, clean: Array, random: np.random.Generator) -> Array:
         offset, (height, width) = np.zeros_like(clean), clean.shape[1:]
@@ -59,11 +63,11 @@ class Square(ScoreAttack):
             offset[:, top : top + side, left : left + side] = _dipole(side, random) * _signs(random, len(clean), 1, 1)
         return offset * np.float32(self.epsilon / np.linalg.norm(offset))
 
-    def _move_mass(self, clean: Array, offset: Array, side: int, random: np.random.Generator) -> Array:
+    def _move_mass(self, clean: Array, offset: Array, into: Window, side: int, random: np.random.Generator) -> Array:
         """Empty one square, and put its mass, with whatever clipping has freed, into another."""
         candidate = np.clip(clean + offset, 0, 1) - clean
         spare = max(self.epsilon**2 - float(np.vdot(candidate, candidate)), 0) / len(clean)
-        into, emptied = _window(offset, side, random), _window(offset, side, random)
+        (emptied,) = _windows(offset, side, 1, random)
         old = candidate[into].copy()
         candidate[into] = 0
         mass = _energy(old) + _energy(candidate[emptied]) + spare
@@ -78,9 +82,19 @@ def _signs(random: np.random.Generator, *shape: int) -> Array:
     return signs
 
 
-def _window(image: Array, side: int, random: np.random.Generator) -> tuple[slice, slice, slice]:
-    top, left = (int(random.random() * (length - side + 1)) for length in image.shape[1:])
-    return slice(None), slice(top, top + side), slice(left, left + side)
+def _windows(image: Array, side: int, count: int, random: np.random.Generator) -> Iterator[Window]:
+    tops, lefts = (random.random((2, count)) * (np.array(image.shape[1:])[:, None] - side + 1)).astype(int).tolist()
+    return ((..., slice(top, top + side), slice(left, left + side)) for top, left in zip(tops, lefts, strict=True))
+
+
+def _repainted(offset: Array, window: Window, colour: Array) -> Array:
+    """No query is spent on no change."""
+    candidate = offset.copy()
+    square = candidate[window]
+    before, square[...] = square.tobytes(), colour
+    if square.tobytes() == before:
+        square *= -1
+    return candidate
 
 
 def _energy(patch: Array) -> Array:

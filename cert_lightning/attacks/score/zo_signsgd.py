@@ -6,7 +6,8 @@ import torch
 
 from cert_lightning.attacks.score.base import ScoreAttack, margins
 from cert_lightning.attacks.vectors import perceptible
-from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.attack import Problem
+from cert_lightning.query.points import Moves, stepwise
 
 
 @dataclass
@@ -23,7 +24,8 @@ class ZOSignSGD(ScoreAttack):
     sigma: float = 0.01
     step: float | None = None
 
-    def run(self, problem: Problem) -> Steps[None]:
+    @stepwise
+    def run(self, problem: Problem) -> Moves[None]:
         generator, point = problem.stream("attack"), problem.clean
         step = self.step or (0.01 if self.norm == "linf" else 20 / 255)
         while True:

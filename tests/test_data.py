@@ -15,7 +15,7 @@ import cert_lightning as cl
 from cert_lightning.core.files import safe_name
 from cert_lightning.data import CIFAR10, CIFAR100, ImageFolder, ImageNet, SamplePhotos
 from cert_lightning.data.batches import random_shift
-from cert_lightning.data.folder import read_labels
+from cert_lightning.data.tables import read_table
 
 
 def labels_of(data):
@@ -134,7 +134,7 @@ def test_torchvisions_cifar_files_load(tmp_path):
 
 def test_imagenet_labels_are_right_when_classes_are_missing(tiny_data, real_data):
     assert set(labels_of(ImageNet(tiny_data)).values()) == {1, 281, 999}
-    published = read_labels(real_data / "imagenet" / "labels.csv")
+    published = dict(read_table(real_data / "imagenet" / "labels.csv", ["path", "label"]))
     assert sorted(labels_of(ImageNet(real_data)).values()) == sorted(map(int, published.values()))
 
 
@@ -178,6 +178,9 @@ def test_a_label_file_as_spreadsheets_save_it(tmp_path, text):
         ("a.png,3\n", "header row"),
         ("path,label\nb.png,3\n", "lists b.png, which is not in"),
         ("path,label\na.png,3\na.png,4\n", "two labels"),
+        ('path,label,note\na.png,3,\na.png,3,"odd\nb.png,4,\n', "quote that does not end its cell, in line 3"),
+        ('path,label,note\na.png,3,"odd\nb.png,4,"even"\n', "in line 2"),
+        ("path,label,Label\na.png,3,4\n", "two columns named label"),
         ("path,label\na.png\n", "without a path or a label"),
     ],
 )
@@ -203,3 +206,62 @@ def test_any_id_gets_a_file_name_of_its_own(first, second):
     assert not set(name) & set("/\\<>:")
     assert not name.startswith(".")
     assert (name == safe_name(second)) == (first == second)
+
+
+def parts(data):
+    train, validation = data.training_split
+    return [{example.id for example in part} for part in (train, validation, data.chosen())]
+
+
+def test_a_folder_is_split_by_class_and_new_files_hardly_change_that(tmp_path):
+    make_photos(tmp_path, [f"{label}/{index}.png" for label, count in enumerate([50, 10]) for index in range(count)], 1)
+    first, reseeded = (parts(ImageFolder(tmp_path, validation=0.1, split="held-out", seed=seed)) for seed in (0, 1))
+    assert first == reseeded
+    assert [[sum(name[0] == label for name in part) for label in "01"] for part in first] == [[36, 7], [4, 1], [10, 2]]
+    assert len(set().union(*first)) == 60
+    make_photos(tmp_path, ["0/a.png"], 1)
+    assert len(parts(ImageFolder(tmp_path, split="held-out"))[2] - first[2]) <= 1
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [("train val test", "train val test"), ("Train valid", "Train Train valid"), ("train test", "train train test")],
+)
+def test_a_folders_own_splits_are_kept(tmp_path, folders, expected):
+    make_photos(
+        tmp_path, [f"{top}/{label}/{name}.png" for top in folders.split() for label in "01" for name in "ab"], 1
+    )
+    assert [{name.split("/")[0] for name in part} for part in parts(ImageFolder(tmp_path))] == [
+        {top} for top in expected.split()
+    ]
+
+
+def test_a_label_file_may_give_the_splits_and_train_may_be_a_class(tmp_path):
+    make_photos(tmp_path, ["train/a.png", "bus/b.png", "bus/c.png"], 1)
+    assert ImageFolder(tmp_path).own_classes() == ["bus", "train"]
+    (tmp_path / "labels.csv").write_text("path,label,split\ntrain/a.png,0,test\nbus/b.png,1,Val\n./bus/c.png,1,train")
+    assert parts(ImageFolder(tmp_path)) == [{"bus/c.png"}, {"bus/b.png"}, {"train/a.png"}]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a.png", "b.HEIC", "c.heic", "d.eps"], r"3 left out.*\(2 .heic, 1 .eps\), such as b.HEIC"),
+        (["train/a.png", "test/b.png", "old/c.png"], "1 left out, since they are in no split's folder"),
+        (["a.png", "b.png", "labels.csv"], "1 left out, since labels.csv does not list them"),
+    ],
+)
+def test_files_that_are_left_out_are_counted(tmp_path, names, message):
+    for table in make_photos(tmp_path, names, 1).glob("*.csv"):
+        table.write_text("path,label\na.png,0")
+    with pytest.warns(UserWarning, match=message):
+        assert len(ImageFolder(tmp_path).chosen()) == 1
+
+
+def test_labels_are_never_matched_to_the_wrong_output(tmp_path):
+    with pytest.raises(cl.UsageError, match="lists 'cat' 2 times"):
+        ImageFolder(tmp_path, classes=["cat", "dog", "cat"])
+    data = ImageFolder(make_photos(tmp_path, ["0/a.png", "1/b.png"], 1))
+    data.name_classes(["1", "2", "3"])
+    with pytest.raises(cl.UsageError, match="the label '0'"):
+        data.chosen()

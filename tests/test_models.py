@@ -66,7 +66,8 @@ def test_every_shipped_checkpoint_loads_and_is_listed_with_its_config():
     assert sum(file.stat().st_size for file in files) < 40e6
     table = (ROOT / "checkpoints" / "README.md").read_text()
     for name, checksum in loading.shipped_checksums().items():
-        assert cl.load(name)(torch.rand(1, 8000) if "speech" in name else torch.rand(1, 3, 32, 32)).isfinite().all()
+        shape = (8000,) if "speech" in name else (1, 1, 201) if "gwad" in name else (3, 32, 32)
+        assert cl.load(name)(torch.rand(1, *shape)).isfinite().all()
         assert checksum[:12] in table
         assert (ROOT / "configs" / "fit" / f"{name}.yaml").exists()
 

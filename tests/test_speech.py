@@ -80,6 +80,8 @@ def test_pairs_are_seeded_and_no_speaker_is_in_two_splits(tiny_data):
 
 def test_a_missing_subset_is_downloaded_and_a_broken_download_leaves_none(tmp_path, monkeypatch):
     def download(root, subset, download):
+        assert not (root / "LibriSpeech" / subset).exists()  # torchaudio would take it for the whole
+        (root / f"{subset}.tar.gz").touch()
         make_librispeech(root / "LibriSpeech" / subset, speakers=3)
 
     def broken(root, subset, download):
@@ -91,6 +93,7 @@ def test_a_missing_subset_is_downloaded_and_a_broken_download_leaves_none(tmp_pa
         LibriSpeech(root=tmp_path).chosen()
     monkeypatch.setattr("torchaudio.datasets.LIBRISPEECH", download)
     assert len(LibriSpeech(root=tmp_path).chosen()) == 9
+    assert not list(tmp_path.rglob("*.tar.gz"))
 
 
 @pytest.mark.parametrize(

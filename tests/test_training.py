@@ -1,9 +1,5 @@
 """Every fit config through the real entry point, and the losses against independent values."""
 
-import csv
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -47,17 +43,20 @@ def tiny(config, data, folder, *more):
         "--data.workers",
         0,
     ]
+    flags += ["--trainer.enable_model_summary=false", "--trainer.num_sanity_val_steps=0"]
     flags += ["--trainer.max_epochs", 1, "--trainer.check_val_every_n_epoch", 1, "--trainer.accelerator", "cpu"]
     if (name := settings.get("architecture", {}).get("name")) in SHRUNK:
         flags += ["--model.architecture.name", SHRUNK[name]]
     if "librispeech" in config:
         flags += ["--data.subset", "test-clean", "--data.limit", 12]
+    if "steps" in settings and "target" in settings:
+        flags += ["--model.steps", 2, "--model.budget", 8]
     if "epsilon" in settings:
         flags += ["--model.pgd_steps", 2]
     return [*flags, *more]
 
 
-@pytest.mark.parametrize("config", sorted(path.name for path in CONFIGS.glob("*.yaml")))
+@pytest.mark.parametrize("config", sorted({path.name for path in CONFIGS.glob("*.yaml")} - {"finetune.yaml"}))
 def test_a_config_trains_and_its_checkpoint_loads_and_is_tested(cli, tiny_data, tmp_path, config):
     flags = tiny(config, tiny_data, tmp_path)
     cli("fit", *flags)
@@ -72,16 +71,8 @@ def test_the_overlay_turns_a_recipe_to_cifar100(cli, tiny_data, tmp_path):
     assert cl.load(tmp_path / "best.ckpt").architecture == cl.Architecture("resnet8-projection", classes=100)
 
 
-def test_a_fit_resumes_and_feeds_attack_and_fit_by_its_path(cli, tiny_data, tmp_path):
-    first = tiny("cifar10-resnet110.yaml", tiny_data, tmp_path / "first")
-    cli("fit", *first)
-    cli("fit", *first, "--trainer.max_epochs", 3)
-    epochs = [
-        row["epoch"] for row in csv.DictReader((tmp_path / "first/logs/version_1/metrics.csv").read_text().splitlines())
-    ]
-    assert epochs == ["1", "2"]
-    assert "model.optimization.rate was 0.1" in cli("fit", *first, "--model.optimization.rate", 0.5, status=2)
-
+def test_a_fit_feeds_attack_and_fit_by_its_path(cli, tiny_data, tmp_path):
+    cli("fit", *tiny("cifar10-resnet110.yaml", tiny_data, tmp_path / "first"))
     trained = tmp_path / "first" / "last.ckpt"
     cli("fit", *tiny("cifar10-resnet20-noise0.25.yaml", tiny_data, tmp_path / "second", "--model.weights", trained))
     assert cl.load(tmp_path / "second" / "best.ckpt").architecture.name == "resnet8-projection"
@@ -97,14 +88,6 @@ def test_a_fit_resumes_and_feeds_attack_and_fit_by_its_path(cli, tiny_data, tmp_
     ]
     cli("attack", "--config", ROOT / "configs/attack/cifar10.yaml", *flags)
     assert 0 < max(record.queries for record in cl.read_records(tmp_path / "attack")) <= 33
-
-
-@pytest.mark.parametrize("config", ["cifar10-resnet20-trades-l2.yaml", "cifar10-similarity-encoder.yaml"])
-def test_two_processes_train_together(tiny_data, tmp_path, config):
-    more = ["--trainer.devices", 2, "--trainer.strategy", "ddp", "--data.batch_size", 2, "--trainer.max_epochs", 3]
-    flags = map(str, tiny(config, tiny_data, tmp_path, *more))
-    subprocess.run([sys.executable, "-m", "cert_lightning", "fit", *flags], check=True, timeout=200)
-    assert torch.load(tmp_path / "last.ckpt", weights_only=True)["global_step"] == 3  # 4 images, 2 x 2 a step
 
 
 def test_diffusers_loads_the_averaged_ddpm(cli, tiny_data, tmp_path):

@@ -3,13 +3,16 @@
 _RUN = {
     "--config FILE": "Settings in YAML. It may be repeated, and later files and flags win.",
     "--run_dir FOLDER": "Where everything is written. The same command resumes it.",
-    "--data NAME": "CIFAR10, CIFAR100, ImageNet, ImageFolder, AudioFolder, LibriSpeech or Trials.",
+    "--data NAME": "CIFAR10, CIFAR100, ImageNet, ImageFolder, AudioFolder, LibriSpeech, SpeakerFolder or Trials.",
     "--data.root FOLDER": "By default $CERT_LIGHTNING_DATA, or else ./data.",
     "--data.limit N": "Use a seeded sample of this many inputs.",
     "--print_config": "Show every setting, and do nothing.",
 }
 _TARGET = "A shipped name, a weights or ONNX file, a hub name, package.module:name, or a class such as HTTP."
 _DENOISER = {"--denoiser FILE": "The weights of the certificate's denoiser, if they have moved."}
+_OWN_DATA = {
+    "--data NAME": "ImageFolder, SpeakerFolder, CIFAR10, CIFAR100, ImageNet, LibriSpeech, Datasets, or your DataModule."
+}
 BRIEF = {
     "attack": _RUN
     | {
@@ -47,8 +50,15 @@ BRIEF = {
         "--samples N": "The number of queries. By default 1000.",
         **_DENOISER,
     },
-    "fit": _RUN | {"--trainer.max_epochs N": "Like every trainer.* setting, it is Lightning's."},
-    "test": _RUN | {"--ckpt_path NAME": "A shipped name or a weights file. By default, what fit left."},
+    "fit": _RUN
+    | _OWN_DATA
+    | {
+        "--model.weights NAME": "A shipped name, a weights file, timm/NAME or package.module:name to start from.",
+        "--model.architecture NAME": "To train from scratch, for a plain state dict, or for a class of your own.",
+        "--data.size N": "Train at this resolution. By default the model's.",
+        "--trainer.max_epochs N": "Like every trainer.* setting, it is Lightning's.",
+    },
+    "test": _RUN | _OWN_DATA | {"--ckpt_path NAME": "A shipped name or a weights file. By default, what fit left."},
 }
 
 

@@ -1,7 +1,9 @@
 """`attack`, `fit` and `test`, on LightningCLI."""
 
 import logging
+import signal
 import warnings
+from pathlib import Path
 from typing import Any, ClassVar
 
 import pytorch_lightning as pl
@@ -20,8 +22,11 @@ from cert_lightning.data import Data
 from cert_lightning.folders.migration import CERTIFIABLE
 from cert_lightning.folders.run import RunFolder
 from cert_lightning.loggers import tracking
+from cert_lightning.models.own import names_code
+from cert_lightning.models.weights import describes_itself
 from cert_lightning.runs.lightning import AuditModule
 from cert_lightning.training import Learner, fitting
+from cert_lightning.training.signals import requeue, requeue_signal
 
 USUAL_NOISE = {"class_path": "cert_lightning.certify.noise.Gaussian", "init_args": vars(DEFAULT_NOISE)}
 HARMLESS_WARNINGS = (
@@ -32,6 +37,9 @@ HARMLESS_WARNINGS = (
     "predict returned None",
     "smaller than the logging interval",
     "module\\(s\\) in eval mode",
+    "checkpoint that ended before the epoch ended",
+    "callbacks used to create the checkpoint",
+    "Total length of `list` across ranks is zero",
 )
 
 
@@ -40,6 +48,7 @@ class Command(LightningCLI):
 
     name: ClassVar[str]
     module: ClassVar[type[pl.LightningModule]] = Learner
+    data: ClassVar[type[pl.LightningDataModule]] = pl.LightningDataModule
     defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, arguments: list[str], group: str | None = None, quiet: bool = False) -> None:
@@ -52,7 +61,7 @@ class Command(LightningCLI):
         with one_line_errors(MisconfigurationException):
             super().__init__(
                 self.module,
-                Data,
+                self.data,
                 args=expand(arguments),
                 run=False,
                 subclass_mode_model=self.module is Learner,
@@ -100,7 +109,7 @@ class Fit(Command):
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         trainer = self.config_init.trainer
-        trainer.callbacks = [*(trainer.callbacks or []), *fitting.checkpointing(self.model, self.folder)]
+        trainer.callbacks = [*(trainer.callbacks or []), *fitting.callbacks(self.model, self.folder)]
         if trainer.logger is None:
             trainer.logger = CSVLogger(self.folder.path, name="logs")
         return super().instantiate_trainer(**kwargs)
@@ -121,7 +130,12 @@ class Test(Command):
         super().before_instantiate_classes()
         trained = self.folder.path / "model.safetensors"
         require(self.config.ckpt_path or trained.exists(), f"there is no {trained}: run fit, or give --ckpt_path")
-        self.config.model.init_args.weights = self.config.ckpt_path or str(trained)
+        model, weights = self.config.model.init_args, self.config.ckpt_path or str(trained)
+        if (path := Path(weights).expanduser()).is_file() and describes_itself(path):
+            # The fit may have adapted the architecture. Its name stays, as leave to import a user's class.
+            own = model.weights if names_code(model.weights or "") else None
+            model.architecture = own or getattr(model.architecture, "name", model.architecture)
+        model.weights = weights
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         # Float32 is what attacks see, and several processes would pad the split with repeats.
@@ -132,6 +146,7 @@ class Test(Command):
 class Attack(Command):
     name = "attack"
     module = AuditModule
+    data = Data
     defaults: ClassVar[dict[str, Any]] = {"devices": 1, "logger": False, "inference_mode": False}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -162,6 +177,8 @@ class Attack(Command):
         return super().instantiate_trainer(enable_progress_bar=False)
 
     def run(self) -> None:
+        if number := requeue_signal(self.trainer):
+            signal.signal(number, lambda *_: requeue(self.trainer))
         self.model.run(self.trainer, self.datamodule, self.folder)
 
 
@@ -175,11 +192,9 @@ def attack(arguments: list[str]) -> int:
 
 def fit(arguments: list[str]) -> None:
     command = Fit(arguments)
-    weights = fitting.fit(command.trainer, command.model, command.datamodule, command.folder)
-    command.trainer.print(f"Weights: {weights}")
+    fitting.fit(command.trainer, command.model, command.datamodule, command.folder)
 
 
 def test(arguments: list[str]) -> None:
     command = Test(arguments)
-    command.datamodule.serve(command.model.network.domain)
-    command.trainer.test(command.model, datamodule=command.datamodule)
+    fitting.test(command.trainer, command.model, command.datamodule, command.folder)

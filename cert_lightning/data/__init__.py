@@ -6,6 +6,8 @@ from cert_lightning.data.folder import AudioFolder, ImageFolder, SamplePhotos
 from cert_lightning.data.imagenet import ImageNet
 from cert_lightning.data.images import ImageData
 from cert_lightning.data.librispeech import LibriSpeech
+from cert_lightning.data.own import Datasets
+from cert_lightning.data.speakers import SpeakerFolder
 from cert_lightning.data.speech import SpeechData, Trials
 
 __all__ = [
@@ -13,11 +15,13 @@ __all__ = [
     "CIFAR100",
     "AudioFolder",
     "Data",
+    "Datasets",
     "ImageData",
     "ImageFolder",
     "ImageNet",
     "LibriSpeech",
     "SamplePhotos",
+    "SpeakerFolder",
     "SpeechData",
     "Trials",
 ]

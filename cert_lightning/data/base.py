@@ -1,10 +1,11 @@
 """What all data modules share: choosing inputs, and the loaders."""
 
+import hashlib
 import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,13 +13,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.core.streams import stream
+from cert_lightning.data.repeatable import repeatable
 from cert_lightning.domains.base import Domain
+from cert_lightning.models.network import trained_on
 from cert_lightning.query.benign import Benign
+from cert_lightning.targets import Target
 
 DATA_VARIABLE = "CERT_LIGHTNING_DATA"
 BENIGN_INPUTS = 4000
@@ -62,6 +67,7 @@ class Data(pl.LightningDataModule, ABC):
         super().__init__()
         require(limit is None or limit > 0, f"data.limit must be at least 1, not {limit}")
         require(0 < validation < 1, f"data.validation must be a share between 0 and 1, not {validation}")
+        require(batch_size > 0 and workers >= 0, "data.batch_size must be at least 1, and data.workers at least 0")
         self.root = Path(root or os.environ.get(DATA_VARIABLE) or "data").expanduser()
         self.limit, self.seed = limit, seed
         self.ids = (
@@ -70,10 +76,18 @@ class Data(pl.LightningDataModule, ABC):
             else [each for name in ([ids] if isinstance(ids, str) else ids) for each in _expanded(str(name))]
         )
         self.batch_size, self.validation, self.workers = batch_size, validation, workers
+        self.model_classes: list[str] | None = []
+        self.seen: Set[str] = frozenset()  # fingerprints of the files that the model was trained on
 
     @abstractmethod
     def examples(self, train: bool) -> list[Example]:
         """One whole split, in a fixed order, with nothing decoded."""
+
+    def prepare_for(self, target: Target) -> None:
+        """Read and label inputs the way a model asks, and leave out those that it was trained on."""
+        self.serve(target.domain or self.domain)
+        self.name_classes(target.classes or ())
+        self.seen = trained_on(target.network)
 
     def serve(self, domain: Domain) -> None:
         """Read inputs the way a model asks."""
@@ -87,11 +101,39 @@ class Data(pl.LightningDataModule, ABC):
     def class_count(self) -> int:
         return 1 + max(example.label or 0 for example in self.test_examples)
 
-    def name_classes(self, names: Sequence[str]) -> None:
-        """The model's own class names, for data that labels its inputs by name."""
+    def name_classes(self, names: Sequence[str] | None) -> None:
+        """The model's own class names, for data that labels its inputs by name. With None, any numbering serves."""
+        self.model_classes = None if names is None else list(names)
+        own = self.class_names() if names else None
+        is_reordered = own and own != self.model_classes and sorted(own) == sorted(names or ())
+        require(not is_reordered, f"the data numbers its classes in another order than the model: {self.model_classes}")
 
     def class_names(self) -> list[str] | None:
         return None
+
+    def own_classes(self, known: Sequence[str] = ()) -> list[str] | None:
+        """The classes to train on. Data that leaves their order open takes that of the `known` ones."""
+        return self.class_names()
+
+    def fitted(self) -> list[Example]:
+        """What fit trains and validates on."""
+        return self.examples(train=True)
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        """Of a user's own files among those."""
+        return []
+
+    def digest(self) -> str:
+        """Changes when the data of a fit does."""
+        state = hashlib.sha256("".join(self.fingerprints).encode())
+        for name, source, label, _ in self.fitted():
+            size = source.stat().st_size if isinstance(source, Path) else None
+            state.update(ascii((name, label, size)).encode() + (source if isinstance(source, bytes) else b""))
+        return state.hexdigest()
+
+    def check_files(self) -> None:
+        """Before a fit begins, refuse any of a user's own files that would stop it."""
 
     def starting_points(self, example: Example, target: int | None, count: int) -> list[Tensor]:
         """Inputs of the attacker's own that may meet the goal: the first readable test inputs of the target class."""
@@ -128,12 +170,17 @@ class Data(pl.LightningDataModule, ABC):
         examples = [*self.spare(), *self.chosen()][:count]
         return Benign([partial(self.domain.read, example.source) for example in examples])
 
+    @rank_zero_only
+    def _count_seen(self, unseen: int, count: int, what: str) -> None:
+        if unseen < count:
+            print(f"Taking {unseen:,} of {count:,} {what} in {self.root}: the model was trained on the others.")
+
     def _sample(self, items: Sequence[Item]) -> list[Item]:
         """A larger limit gives the same inputs and more."""
         return [items[index] for index in sorted(shuffled(range(len(items)), self.seed)[: self.limit])]
 
     def _loader(self, dataset: Dataset[Batch], batch_size: int, train: bool = False) -> DataLoader[Batch]:
-        return DataLoader(
+        loader = DataLoader(
             dataset,
             batch_size,
             shuffle=train,
@@ -142,6 +189,7 @@ class Data(pl.LightningDataModule, ABC):
             persistent_workers=self.workers > 0,
             collate_fn=tuple,  # the datasets return whole batches
         )
+        return repeatable(loader, self.trainer) if train else loader
 
 
 def _expanded(name: str) -> list[str]:

@@ -1,48 +1,64 @@
 """Datasets that turn labelled pictures into batches, with the usual training augmentation."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset
-from torchvision.transforms import RandomResizedCrop
+from torchvision.transforms import InterpolationMode, RandomResizedCrop
 
 from cert_lightning.data.base import Batch, Example
-from cert_lightning.domains.image import Images, open_image, to_pixels
+from cert_lightning.domains.image import Images, to_pixels
+from cert_lightning.domains.pictures import Picture, open_image
+
+NO_LABEL = -1
+
+
+class Augmentation(NamedTuple):
+    smallest_crop: float | None = None  # share of a photo's area. One of the network's own size is shifted instead.
+    flip: bool = False
 
 
 class Photos(Dataset[Batch]):
-    """Decodes each batch when it is asked for. Augments by a random resized crop and a flip."""
+    """Decodes each batch when it is asked for."""
 
-    def __init__(self, examples: Sequence[Example], domain: Images, augment: bool) -> None:
-        self.examples, self.domain, self.augment = examples, domain, augment
-        self.labels = torch.tensor([example.label for example in examples])
+    def __init__(self, examples: Sequence[Example], domain: Images, augmentation: Augmentation) -> None:
+        self.examples, self.domain, self.augmentation = examples, domain, augmentation
+        self.labels = torch.tensor([NO_LABEL if example.label is None else example.label for example in examples])
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def __getitems__(self, indices: list[int]) -> Batch:
-        pictures = [self.examples[index].source for index in indices]
-        if not self.augment:
-            return torch.stack([self.domain.read(picture) for picture in pictures]), self.labels[indices]
-        crop = RandomResizedCrop(self.domain.sides)
-        pixels = torch.stack([to_pixels(crop(open_image(picture))) for picture in pictures])
-        return random_flip(pixels) / 255, self.labels[indices]
+        pixels = self._pixels(indices)
+        return (random_flip(pixels) if self.augmentation.flip else pixels) / 255, self.labels[indices]
+
+    def _pixels(self, indices: list[int]) -> Tensor:
+        return torch.stack([self._cropped(self.examples[index].source) for index in indices])
+
+    def _cropped(self, picture: Picture) -> Tensor:
+        smallest, sides = self.augmentation.smallest_crop, self.domain.sides
+        if not (smallest and sides):
+            return to_pixels(self.domain.open(picture))
+        image = open_image(picture, self.domain.mode, least_side=round(max(sides) / smallest**0.5))
+        if image.size[::-1] == sides:
+            return random_shift(to_pixels(image)[None], sides[1] // 8)[0]
+        crop = RandomResizedCrop(sides, (smallest, 1), interpolation=InterpolationMode(self.domain.interpolation))
+        return to_pixels(crop(image))
 
 
 class Thumbnails(Photos):
-    """Keeps small images decoded in memory. Augments a whole batch at once, by a shift and a flip."""
+    """Keeps small images decoded in memory, and shifts a whole batch at once."""
 
-    def __init__(self, examples: Sequence[Example], domain: Images, augment: bool) -> None:
-        super().__init__(examples, domain, augment)
+    def __init__(self, examples: Sequence[Example], domain: Images, augmentation: Augmentation) -> None:
+        super().__init__(examples, domain, augmentation)
         self.pixels = torch.stack([to_pixels(domain.open(example.source)) for example in examples])
 
-    def __getitems__(self, indices: list[int]) -> Batch:
+    def _pixels(self, indices: list[int]) -> Tensor:
         pixels = self.pixels[indices]
-        if self.augment:
-            pixels = random_flip(random_shift(pixels, pixels.shape[-1] // 8))
-        return pixels / 255, self.labels[indices]
+        return random_shift(pixels, pixels.shape[-1] // 8) if self.augmentation.smallest_crop else pixels
 
 
 def random_shift(images: Tensor, reach: int) -> Tensor:

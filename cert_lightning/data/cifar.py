@@ -1,10 +1,13 @@
 """CIFAR-10 and CIFAR-100. An image's id is its position in the split."""
 
+import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import ClassVar
 
 import pyarrow.parquet as pq
 import torchvision
+from filelock import FileLock
 from PIL import Image
 
 from cert_lightning.core.errors import UsageError, first_line, require
@@ -47,8 +50,11 @@ class CIFAR10(ImageData):
         return sorted((self.root / self.folder).rglob(f"{split}-*.parquet"))
 
     def _from_archive(self, train: bool) -> list[Example]:
+        """One process at a time, since it may be downloaded."""
         try:
-            archive = self.archive(self.root, train=train, download=True)
+            is_read_only = self.root.is_dir() and not os.access(self.root, os.W_OK)
+            with nullcontext() if is_read_only else FileLock(self.root / ".cifar.lock"):
+                archive = self.archive(self.root, train=train, download=True)
         except (OSError, RuntimeError) as error:
             raise UsageError(
                 f"{self.folder} is not in {self.root} and the download failed ({first_line(error)}): "

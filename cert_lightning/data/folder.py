@@ -1,16 +1,20 @@
 """A user's own images or clips. An input's id is its path inside the folder."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property, partial
 from importlib.resources import files
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.data.base import Data, Example
 from cert_lightning.data.images import ImageData
+from cert_lightning.data.layout import Entry, read_layout
 from cert_lightning.data.speech import AudioData
-from cert_lightning.data.tables import read_table
-from cert_lightning.domains.base import Domain
+from cert_lightning.data.splits import TEST_SHARE, fingerprints, hold_out, require_readable
+from cert_lightning.domains.pictures import open_image
 from cert_lightning.models.class_names import imagenet_indices, imagenet_names
 
 
@@ -18,62 +22,96 @@ class Folder(Data):
     """The files under ROOT: labelled by a CSV file, by the folders they are in, or not at all.
 
     Args:
-        labels: A CSV file with the columns path and label. By default ROOT/labels.csv, if it exists.
+        root: The folder that holds the files, or train/ with val/ or test/.
+        labels: A CSV file with the columns path and label, and perhaps split. By default ROOT/labels.csv, if it exists.
         classes: The class names, in the order of the model's outputs.
         unlabelled: Ignore folders and files of labels, and attack the model's own predictions.
+        test_share: Share of each class that fit holds out, if ROOT has no test split. By default 0.2.
+        split: What attack and test take. By default ROOT's test split, or else all, less what the model was trained on.
     """
 
     def __init__(
         self,
+        root: str | None = None,
+        *,
         labels: str | None = None,
         classes: list[str] | None = None,
         unlabelled: bool = False,
+        test_share: float | None = None,
+        split: Literal["held-out", "all"] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(root, **kwargs)
+        for name, count in Counter(classes or ()).items():
+            require(count == 1, f"data.classes lists {name!r} {count} times")
+        require(test_share is None or 0 < test_share < 1, f"data.test_share must lie between 0 and 1, not {test_share}")
         self.labels, self.classes, self.unlabelled = labels, classes, unlabelled
-        self.model_classes: list[str] = []
+        self.test_share, self.split = test_share or TEST_SHARE, split
 
     def examples(self, train: bool) -> list[Example]:
-        require(not train, f"an {type(self).__name__} has no training split")
-        names = {} if self.unlabelled else self._label_names()
-        if not names:
-            return [Example(path, self.root / path, None) for path in self._paths()]
-        indices = self._indices(set(names.values()))
-        return [Example(path, self.root / path, indices[name]) for path, name in names.items()]
-
-    def name_classes(self, names: Sequence[str]) -> None:
-        self.model_classes = list(names)
+        if train:
+            return self._numbered(self._parts["train"] + self._parts["val"])
+        if self.split == "all":
+            return self._numbered(self._entries)
+        has_test_split = self.split or any(entry.split in ("val", "test") for entry in self._entries)
+        return self._unseen(self._numbered(self._parts["test"] if has_test_split else self._entries))
 
     def class_names(self) -> list[str] | None:
         return self.classes
 
-    def _paths(self) -> list[str]:
-        return [file.relative_to(self.root).as_posix() for file in files_under(self.root, self.domain)]
+    def own_classes(self, known: Sequence[str] = ()) -> list[str] | None:
+        found = sorted(self._label_names, key=lambda name: (int(name) if name.isdecimal() else -1, name))
+        return self.classes or (list(known) if sorted(known) == sorted(found) else found) or None
 
-    def _label_names(self) -> dict[str, str]:
-        table = Path(self.labels or self.root / "labels.csv")
-        if self.labels or table.exists():
-            names = read_labels(table)
-            for path in names:
-                require((self.root / path).is_file(), f"{table} lists {path}, which is not in {self.root}")
-            return names
-        paths = self._paths()
-        names = {path: path.partition("/")[0] for path in paths if "/" in path}
-        loose = next((path for path in paths if path not in names), None)
-        require(not (names and loose), f"{loose} is in no class folder: move it, or set data.unlabelled")
-        return names
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return read_layout(self.root, self.domain, self.labels, self.unlabelled, self.classes or ())
+
+    @cached_property
+    def _label_names(self) -> set[str]:
+        return {entry.label for entry in self._entries if entry.label is not None}
+
+    @cached_property
+    def _parts(self) -> dict[str, list[Entry]]:
+        """A lone val/ is the test split: what chooses a checkpoint never measures it."""
+        train, val, test = ([each for each in self._entries if each.split == name] for name in ("train", "val", "test"))
+        if not test:
+            test, val = val, []
+        if not test:
+            test, train = hold_out(train, self.test_share, attrgetter("label"))
+        if not val:
+            val, train = hold_out(train, self.validation, attrgetter("label"))
+        return {"train": train, "val": val, "test": test}
+
+    def _unseen(self, examples: list[Example]) -> list[Example]:
+        require(examples, f"{self.root} has too few files to hold any out")
+        if not self.seen:
+            return examples
+        marks = fingerprints(example.source for example in examples)
+        unseen = [example for example, mark in zip(examples, marks, strict=True) if mark not in self.seen]
+        require(unseen, f"the model was trained on all these {len(examples):,} files: data.split=all takes them anyway")
+        self._count_seen(len(unseen), len(examples), "files")
+        return unseen
+
+    def _numbered(self, entries: list[Entry]) -> list[Example]:
+        indices = self._indices(self._label_names)
+        return [Example(path, self.root / path, indices.get(label or "")) for path, label, _ in entries]
 
     def _indices(self, names: set[str]) -> dict[str, int]:
         """Names are never numbered by guess: one absent class would shift every label after it."""
+        known = (self.own_classes() or []) if self.model_classes is None else self.model_classes
+        by_name = {name: index for index, name in enumerate(known)}
+        named_by_numbers = known and all(name.isdecimal() for name in known)
         if self.classes is not None:
             indices = {name: index for index, name in enumerate(self.classes)}
-        elif all(self.model_classes.count(name) == 1 for name in names):
-            indices = {name: self.model_classes.index(name) for name in names}
+        elif named_by_numbers or all(known.count(name) == 1 for name in names):
+            indices = by_name
         elif all(name.isdecimal() for name in names):
             indices = {name: int(name) for name in names}
-        else:
+        elif len(known) in (0, 1000):
             indices = imagenet_indices()
+        else:
+            indices = by_name
         unknown = sorted(names - indices.keys(), key=lambda name: (name.isdecimal(), name))
         if unknown:
             raise UsageError(
@@ -86,9 +124,25 @@ class Folder(Data):
 class ImageFolder(Folder, ImageData):
     """The images under ROOT: labelled by a CSV file, by the folders they are in, or not at all."""
 
+    smallest_crop = 0.5
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        return fingerprints(example.source for example in self.fitted())
+
+    def check_files(self) -> None:
+        require_readable((example.source for example in self.fitted()), partial(open_image, least_side=1))
+
+    @cached_property
+    def training_split(self) -> tuple[list[Example], list[Example]]:
+        return self._sample(self._numbered(self._parts["train"])), self._sample(self._numbered(self._parts["val"]))
+
 
 class AudioFolder(Folder, AudioData):
     """The clips under ROOT, for an audio classifier. They are labelled like an ImageFolder's images."""
+
+    def fitted(self) -> list[Example]:
+        raise UsageError("an AudioFolder serves attacks only: a speaker encoder trains on a SpeakerFolder")
 
 
 class SamplePhotos(ImageData):
@@ -102,29 +156,3 @@ class SamplePhotos(ImageData):
 
     def class_names(self) -> list[str]:
         return imagenet_names()
-
-
-def files_under(folder: Path, domain: Domain) -> list[Path]:
-    """Every file of the domain below a folder, links included, without hidden files and folders."""
-    require(folder.is_dir(), f"the folder {folder} does not exist: set --data.root")
-    found = sorted(_walk(folder, domain.readable))
-    require(found, f"there are no {domain.name} files in {folder}")
-    return found
-
-
-def _walk(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    found = []
-    for entry in folder.glob("[!.]*"):
-        if entry.is_dir():
-            found += _walk(entry, suffixes)
-        elif entry.suffix.lower() in suffixes:
-            found.append(entry)
-    return found
-
-
-def read_labels(table: Path) -> dict[str, str]:
-    """The label of each path."""
-    labels: dict[str, str] = {}
-    for path, label in read_table(table, ["path", "label"]):
-        require(labels.setdefault(path, label) == label, f"{table} gives {path} two labels")
-    return labels

@@ -2,8 +2,8 @@
 
 from cert_lightning.core.errors import require
 from cert_lightning.data.base import Example
-from cert_lightning.data.folder import files_under
 from cert_lightning.data.images import ImageData
+from cert_lightning.data.layout import files_under
 from cert_lightning.models.class_names import imagenet_indices, imagenet_names
 
 
@@ -14,7 +14,8 @@ class ImageNet(ImageData):
         return imagenet_names()
 
     def examples(self, train: bool) -> list[Example]:
-        files = files_under(self.root / "imagenet" / ("train" if train else "val"), self.domain)
+        folder = self.root / "imagenet" / ("train" if train else "val")
+        files = [folder / path for path in files_under(folder, self.domain)]
         indices = imagenet_indices()
         for file in files:
             require(file.parent.name in indices, f"{file} is not in a folder named by an ImageNet WordNet id")

@@ -26,8 +26,8 @@ class AudioData(Data):
 
     domain: Audio
 
-    def __init__(self, seconds: float | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, root: str | None = None, *, seconds: float | None = None, **kwargs: Any) -> None:
+        super().__init__(root, **kwargs)
         require(seconds is None or seconds > 0, f"data.seconds must be positive, not {seconds}")
         self.domain = Audio(seconds)
 
@@ -74,12 +74,12 @@ class Trials(SpeechData):
             By default ROOT/trials.csv.
     """
 
-    def __init__(self, trials: str | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, root: str | None = None, *, trials: str | None = None, **kwargs: Any) -> None:
+        super().__init__(root, **kwargs)
         self.table = Path(trials or self.root / "trials.csv")
 
     def examples(self, train: bool) -> list[Example]:
-        require(not train, "a trial list has no training split")
+        require(not train, "a trial list has no training split: a speaker encoder trains on a SpeakerFolder")
         labels: dict[tuple[str, str], int] = {}
         for path, enrolment, label in self._rows():
             require(label.lower() in LABELS, f"{self.table} has the label {label!r}: use one of {', '.join(LABELS)}")

@@ -77,7 +77,8 @@ class Images(Domain):
         return self.read(given) if isinstance(given, Image.Image) else super().convert(given)
 
     def quantize(self, values: Tensor) -> Tensor:
-        return values.mul(255).round_().clamp_(0, 255).div_(255)
+        levels = values.new_full((), 255)  # a GPU would multiply by a plain number's reciprocal, and just miss the grid
+        return values.mul(levels).round_().clamp_(0, 255).div_(levels)
 
     def encode(self, example: Tensor) -> bytes:
         return png(example.numpy(force=True))

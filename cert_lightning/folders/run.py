@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -17,7 +18,7 @@ from cert_lightning.core.errors import FolderInUseError, UsageError, first_line,
 from cert_lightning.core.files import check_format, write_atomically
 from cert_lightning.folders.migration import upgraded_settings, without_later_defaults
 
-FORMAT = 2
+FORMAT = 3
 # These change how fast a run goes, and not what it computes.
 FREE_TO_CHANGE = (
     "trainer",
@@ -29,8 +30,18 @@ FREE_TO_CHANGE = (
     "model.batch_size",
     "model.device",
     "model.max_queries",
+    "model.attack.denoiser.variance",  # it is compared as a part of the denoiser
     *(f"model.target.{name}" for name in ("concurrency", "rate", "timeout", "token_env")),
 )
+# The trainer's settings that make a fit a short trial, and the others that change its result.
+TRIAL = ("fast_dev_run", "limit_train_batches", "overfit_batches")
+RECIPE = (
+    *TRIAL,
+    *("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time"),
+    *("precision", "accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "sync_batchnorm"),
+    *("limit_val_batches", "val_check_interval", "check_val_every_n_epoch"),
+)
+ONLOOKERS = re.compile("(Checkpoint|Monitor|ProgressBar|Summary)$")  # callbacks that change no weights
 
 
 class RunFolder:
@@ -38,7 +49,13 @@ class RunFolder:
         self.config = config
         self.settings = without_later_defaults(dict(_flatten(config)))
         key = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()[:8]
+        is_trial = any(config.get("trainer", {}).get(setting) for setting in TRIAL)
+        name = f"{name}-trial" if is_trial else name
         self.path = Path(config.get("run_dir") or f"runs/{name}-{key}").expanduser()
+
+    def recipe(self) -> dict[str, Any]:
+        """The trainer's settings on which the result of a fit depends."""
+        return _recipe(self.config["trainer"])
 
     @contextmanager
     def claim(self, **contents: Any) -> Iterator[None]:
@@ -64,10 +81,20 @@ class RunFolder:
 
     def _refuse_changes(self, stored: dict[str, Any], current: dict[str, Any]) -> None:
         old, new = upgraded_settings(stored, current["settings"], self.path), current["settings"]
+        if "recipe" in current:
+            old, new = old | self._stored_recipe(stored), new | current["recipe"]
+        if "recipe" in stored:  # a fit knows its data by a hash, so that may move
+            old["data.root"] = new.get("data.root")
         changes = [f"{key} was {old.get(key)}" for key in old | new if old.get(key) != new.get(key)]
-        contents = [key for key in current if key in stored and key not in ("format", "settings", "classes")]
+        contents = [key for key in current if key in stored and key not in ("format", "settings", "classes", "recipe")]
         changes = changes or [f"the {key} changed" for key in contents if not agree(stored[key], current[key])]
         require(not changes, f"cannot resume {self.path}: {', '.join(changes[:3])}. Choose another --run_dir")
+
+    def _stored_recipe(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """Before format 3, only config.yaml held it."""
+        if "recipe" in manifest:
+            return dict(manifest["recipe"])
+        return _recipe(yaml.safe_load((self.path / "config.yaml").read_text())["trainer"])
 
 
 def is_free_for(manifest: Path, *keys: str | int) -> bool:
@@ -84,7 +111,7 @@ def is_free_for(manifest: Path, *keys: str | int) -> bool:
 def has_results(folder: Path) -> bool:
     return any(
         next(folder.glob(pattern), None)
-        for pattern in ("records/[!.]*", "*.ckpt", "model.safetensors", "tradeoff.json")
+        for pattern in ("records/[!.]*", "queries/[!.]*", "*.ckpt", "model.safetensors", "tradeoff.json")
     )
 
 
@@ -97,6 +124,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise UsageError(f"cannot read {path}: {first_line(error)}") from error
     return manifest
+
+
+def _recipe(trainer: dict[str, Any]) -> dict[str, Any]:
+    given = trainer.get("callbacks") or []
+    callbacks = [
+        each for each in (given if isinstance(given, list) else [given]) if not ONLOOKERS.search(each["class_path"])
+    ]
+    settings = {key: trainer.get(key) for key in RECIPE} | {"callbacks": callbacks or None}
+    return {f"trainer.{key}": value for key, value in settings.items() if value is not None}
 
 
 def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

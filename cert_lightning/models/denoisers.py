@@ -38,10 +38,10 @@ class UNet(nn.Module):
         return self.out(x).sigmoid()
 
 
-def linear_schedule(timesteps: int) -> Any:
+def linear_schedule(timesteps: int, variance: str = "fixed_small") -> Any:
     from diffusers import DDPMScheduler
 
-    return DDPMScheduler(timesteps, beta_schedule="linear")
+    return DDPMScheduler(timesteps, beta_schedule="linear", variance_type=variance)
 
 
 def timestep_for(schedule: Any, sigma: float) -> int:

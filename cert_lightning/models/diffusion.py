@@ -21,26 +21,36 @@ class DiffusionDenoiser(Configured):
         source: google/ddpm-cifar10-32, or the weights file of a diffusion model from fit.
         steps: all runs the reverse process, as in the paper. one takes the model's first guess of the clean image.
         sigma: The noise to remove, on the scale of [0, 1]. In an attack it is by default the attack's.
+        variance: Of the reverse process, as in diffusers. By default fixed_large for the published model, as it states.
     """
 
     def __init__(
-        self, source: str = PUBLISHED_DDPM, steps: Literal["one", "all"] = "one", sigma: float | None = None
+        self,
+        source: str = PUBLISHED_DDPM,
+        steps: Literal["one", "all"] = "one",
+        sigma: float | None = None,
+        variance: Literal["fixed_small", "fixed_large"] | None = None,
     ) -> None:
         require(steps in ("one", "all"), f"a denoiser's steps must be one or all, not {steps!r}")
         require(sigma is None or sigma > 0, f"a denoiser's sigma must be positive, not {sigma}")
         self.source, self.steps, self.sigma = str(source), steps, sigma
+        require(variance in (None, "fixed_small", "fixed_large"), f"a denoiser's variance cannot be {variance!r}")
+        self.variance_type = variance or ("fixed_large" if source == PUBLISHED_DDPM else "fixed_small")
         self.certified_weights: str | None = None
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any], source: str | Path | None = None) -> Self:
         """A certificate's denoiser. Its network is loaded on first use, and must have the certified weights."""
-        denoiser = cls(str(source or fields["source"]), fields["steps"], fields["sigma"])
+        variance = fields.get("variance", "fixed_small")
+        denoiser = cls(str(source or fields["source"]), fields["steps"], fields["sigma"], variance)
         denoiser.certified_weights = str(fields["weights"])
         return denoiser
 
     def fields(self) -> dict[str, Any]:
         weights = self.certified_weights or self.auxiliary.identity["weights"]
-        return {"source": self.source, "steps": self.steps, "sigma": self.sigma, "weights": weights}
+        fields = {"source": self.source, "steps": self.steps, "sigma": self.sigma, "weights": weights}
+        is_large = self.steps == "all" and self.variance_type == "fixed_large"
+        return fields | ({"variance": self.variance_type} if is_large else {})
 
     @cached_property
     def auxiliary(self) -> Auxiliary:
@@ -54,7 +64,7 @@ class DiffusionDenoiser(Configured):
 
     @cached_property
     def schedule(self) -> Any:
-        return linear_schedule(self.auxiliary.original.recipe.get("model.timesteps", TIMESTEPS))
+        return linear_schedule(self.auxiliary.original.recipe.get("model.timesteps", TIMESTEPS), self.variance_type)
 
     def __call__(self, noisy: Tensor, sigma: float, generator: Generator) -> Tensor:
         """`sigma` serves if the denoiser has none of its own."""

@@ -40,7 +40,7 @@ def identify(model: Any) -> dict[str, Any]:
     name = architecture or getattr(model, "__name__", type(model).__name__)
     state = _state(model)
     identity = {"name": str(name), "weights": digest(*(state[key] for key in sorted(state))) if state else None}
-    if isinstance(model, nn.Module) and package_of(model) != "cert_lightning":
+    if isinstance(model, nn.Module) and (package_of(model) != "cert_lightning" or ":" in (architecture or "")):
         identity["code"] = code_digest(model.modules())
     return identity
 

@@ -1,12 +1,9 @@
 """From a name to a model."""
 
 import hashlib
-import importlib
 import inspect
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +17,7 @@ from cert_lightning.models import published, speakers
 from cert_lightning.models.class_names import imagenet_names
 from cert_lightning.models.enlarged import Enlarged
 from cert_lightning.models.network import Architecture, Network
+from cert_lightning.models.own import imported, names_code
 from cert_lightning.models.weights import load_network
 
 CHECKPOINTS = BUNDLED / "checkpoints"
@@ -88,18 +86,8 @@ def resolve(
     source: str, architecture: Architecture | str | None = None, enlarge_from: int | None = None
 ) -> Callable[..., Any]:
     """As `load_any`, and also `package.module:name`: a model, or a factory that takes no arguments."""
-    names_code = re.fullmatch(r"[\w.]+:[\w.]+", source) and not Path(source).exists()
-    model = _made(source) if names_code else load_any(source, architecture)
+    model = _made(source) if names_code(source) else load_any(source, architecture)
     return model if enlarge_from is None else Enlarged(model, enlarge_from)
-
-
-def imported(source: str) -> Any:
-    module, _, attributes = source.partition(":")
-    require(attributes, f"name the code as package.module:name, not {source}")
-    try:
-        return reduce(getattr, attributes.split("."), importlib.import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise UsageError(f"cannot import {source}: {first_line(error)}") from error
 
 
 def _made(source: str) -> Any:

@@ -15,10 +15,11 @@ from cert_lightning.core.errors import UsageError, first_line, require
 from cert_lightning.core.files import check_format, write_atomically
 from cert_lightning.models.calibration import Calibration
 from cert_lightning.models.class_names import CIFAR10_NAMES, CIFAR100_NAMES
+from cert_lightning.models.heads import resize_head, trace
 from cert_lightning.models.network import Architecture, Network
 from cert_lightning.models.speakers import architecture_name
 
-FORMAT = 2
+FORMAT = 3
 HEADER_KEY = "cert_lightning"
 CHECKPOINT_PREFIX = "network.body."
 TRAINED_ON = {"CIFAR10": CIFAR10_NAMES, "CIFAR100": CIFAR100_NAMES}
@@ -29,20 +30,21 @@ WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")  # of DDP
 def header(network: Network, recipe: dict[str, Any]) -> str:
     """What a file says about its weights, as JSON."""
     fields = {"format": FORMAT, "architecture": asdict(network.architecture), "recipe": recipe}
+    fields |= {"class_names": network.class_names, "trained_on": " ".join(sorted(network.trained_on))}
     return json.dumps(fields | ({"calibration": asdict(network.calibration)} if network.calibration else {}))
 
 
 def save_network(network: Network, path: Path, recipe: dict[str, Any]) -> None:
-    state = {key: value.contiguous() for key, value in network.body.state_dict().items()}
+    state = {
+        key: value.clone(memory_format=torch.contiguous_format) for key, value in network.body.state_dict().items()
+    }
     write_atomically(path, safetensors.torch.save(state, {HEADER_KEY: header(network, recipe)}))
 
 
 def load_network(path: Path, architecture: Architecture | None = None) -> Network:
     state, description = _read(path)
     if description is not None:
-        network = _described_network(description, path)
-        stored = network.architecture
-        require(architecture in (None, stored), f"{path} has its own architecture, {stored.name}: name none")
+        network = _described_network(description, path, architecture)
     elif name := architecture_name(state):
         network = Network(Architecture(name))
         constants = {key: value for key, value in network.body.state_dict().items() if key.startswith("features.")}
@@ -53,6 +55,10 @@ def load_network(path: Path, architecture: Architecture | None = None) -> Networ
         raise UsageError(f"{path} holds only weights: name its architecture too, such as resnet20")
     _fit(network.body, state, f"{path} does not fit {network.architecture.name}")
     return network
+
+
+def describes_itself(path: Path) -> bool:
+    return _read(path)[1] is not None
 
 
 def load_into(network: nn.Module, path: Path) -> None:
@@ -101,20 +107,41 @@ def _cause(path: Path, error: Exception) -> str:
     return next((cause for cause, holds in causes.items() if holds), first_line(error))
 
 
-def _described_network(description: str, path: Path) -> Network:
+def _described_network(description: str, path: Path, named: Architecture | None) -> Network:
     try:
         stored = json.loads(description)
         check_format(stored["format"], FORMAT, path)
         fields = stored["architecture"]
-        network = Network(Architecture(**fields | {"mean": tuple(fields["mean"]), "std": tuple(fields["std"])}))
+        architecture = Architecture(**fields | {"mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
+        network = Network(_permitted(architecture, named, path))
         network.recipe = stored["recipe"]
-        names = TRAINED_ON.get(network.recipe.get("data.class_path", "").rpartition(".")[2], "").split()
-        classifies = network.recipe.get("model.class_path", "").endswith(("Classifier", "Trades"))
-        network.class_names = names if classifies and len(names) == network.architecture.classes else None
+        network.class_names = stored["class_names"] if stored["format"] > 2 else _names_from_recipe(network)
+        network.trained_on = frozenset(stored.get("trained_on", "").split())
+        if architecture.is_own and network.class_names and trace(network)[1] != architecture.classes:
+            resize_head(network, architecture.classes)
         network.calibration = Calibration(**stored["calibration"]) if "calibration" in stored else None
         return network
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise UsageError(f"{path} has a damaged description: {first_line(error)}") from error
+
+
+def _permitted(stored: Architecture, named: Architecture | None, path: Path) -> Architecture:
+    """A file can name any code, so a user's class is imported only if the caller names it too."""
+    require(
+        not stored.is_own or (named and named.name == stored.name),
+        f"{path} is of the class {stored.name}, and a file alone imports no code: name that as its architecture",
+    )
+    require(
+        named in (None, stored, Architecture(stored.name)), f"{path} has its own architecture, {stored.name}: name none"
+    )
+    return stored
+
+
+def _names_from_recipe(network: Network) -> list[str] | None:
+    """Before format 3, only CIFAR's were known."""
+    names = TRAINED_ON.get(network.recipe.get("data.class_path", "").rpartition(".")[2], "").split()
+    classifies = network.recipe.get("model.class_path", "").endswith(("Classifier", "Trades"))
+    return names if classifies and len(names) == network.architecture.classes else None
 
 
 def _check_fit(expected: dict[str, Tensor], found: dict[str, Tensor], message: str) -> None:

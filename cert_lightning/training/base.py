@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,8 +14,15 @@ from torchmetrics import MeanMetric
 
 from cert_lightning.certify.noise import Noise
 from cert_lightning.core.errors import UsageError, require
-from cert_lightning.data.base import Batch
+from cert_lightning.data.base import Batch, Data
+from cert_lightning.data.batches import Photos
+from cert_lightning.data.clips import Clips
+from cert_lightning.domains.image import Images
+from cert_lightning.folders.run import RunFolder
 from cert_lightning.models import Architecture, Network, load
+from cert_lightning.models.identity import identify
+from cert_lightning.models.network import build
+from cert_lightning.models.own import names_code
 from cert_lightning.models.weights import HEADER_KEY, header, save_network
 from cert_lightning.training.optimization import Optimization
 
@@ -24,7 +32,7 @@ class Learner(pl.LightningModule, ABC):
 
     Args:
         architecture: The network to train from scratch, or the one that plain `weights` belong to.
-        weights: A shipped name, a file or timm/NAME to start from.
+        weights: A shipped name, a file, timm/NAME or package.module:name to start from.
         optimization: The optimiser and its schedule.
     """
 
@@ -34,18 +42,21 @@ class Learner(pl.LightningModule, ABC):
 
     def __init__(
         self,
-        architecture: Architecture | None = None,
+        architecture: Architecture | str | None = None,
         weights: str | None = None,
         optimization: Optimization = Optimization(),  # noqa: B008 (frozen)
     ) -> None:
         super().__init__()
-        if weights is not None:
-            self.network = load(weights, architecture).train()
-        elif architecture is not None:
-            self.network = Network(architecture)
-        else:
-            raise UsageError("give model.architecture to train from scratch, or model.weights to start from")
-        self.network.to(memory_format=torch.channels_last)
+        self.network = _starting_network(architecture, weights).train()
+        self.network.to(memory_format=self.network.layout)
+        self.has_weights = weights is not None
+        self.needs_size = bool(weights and names_code(weights) and not architecture)
+        identity = identify(self.network)
+        self.sources = {  # what must stay the same for a fit to resume
+            "starting weights": identity["weights"] if weights and not names_code(weights) else None,
+            "network's code": identity.get("code"),
+        }
+        self.notes: list[str] = []  # how the network was adapted to the data
         self.optimization = optimization
         self.recipe: dict[str, Any] = {}  # the settings of the run, stored with the weights
         self.means = torch.nn.ModuleDict()
@@ -57,6 +68,30 @@ class Learner(pl.LightningModule, ABC):
     def measure(self, inputs: Tensor, labels: Tensor, /) -> dict[str, Tensor]:
         """For each metric, the values whose mean over a whole split is reported."""
 
+    def adapt(self, data: Data) -> None:
+        """Before a fit, change the network to suit the data."""
+        network, images = self.network, data.domain
+        if not isinstance(images, Images) or hasattr(network.body, "domain"):
+            return
+        require(images.sides or not self.needs_size, f"{network.architecture.name} states no size: set data.size")
+        if images.channels and network.architecture.is_own:
+            network.set_preprocessing(replace(network.architecture, channels=images.channels))
+        if images.sides and images.sides != getattr(network.domain, "sides", None):
+            height, width = images.sides
+            network.set_preprocessing(
+                replace(network.architecture, size=height, width=None if width == height else width)
+            )
+            self.notes.append(f"inputs of {height} x {width}")
+            if not self.has_weights:
+                network.body = build(network.architecture).to(memory_format=network.layout)
+
+    def study(self, data: Data, folder: RunFolder) -> Data | None:
+        """The data module to fit or test on, or None if the learner makes its own batches from this data."""
+        data.serve(self.network.domain)
+        data.name_classes(None)
+        data.seen = self.network.trained_on
+        return data
+
     def export(self, folder: Path) -> None:
         """Write the network without its optimiser."""
         save_network(self.network, folder / "model.safetensors", self.recipe)
@@ -66,20 +101,24 @@ class Learner(pl.LightningModule, ABC):
         return self.network.domain.quantize(images + noise.sample(images.shape).to(images.device))
 
     def on_train_start(self) -> None:
-        self._check_labels(self.trainer.train_dataloader)
+        self._check_loader(self.trainer.train_dataloader)
 
     def on_test_start(self) -> None:
-        self._check_labels(self.trainer.test_dataloaders)
+        self._check_loader(self.trainer.test_dataloaders)
 
-    def _check_labels(self, loader: Any) -> None:
-        if self.predicts_labels and hasattr(loader.dataset, "labels"):
-            highest, classes = int(loader.dataset.labels.max()), self.network.architecture.classes
-            require(highest < classes, f"the data has a class {highest}, but model.architecture.classes is {classes}")
+    def check_labels(self, labels: Tensor) -> None:
+        highest, classes = int(labels.max()), self.network.architecture.classes
+        require(labels.min() >= 0, f"{type(self).__name__} needs labelled inputs")
+        require(highest < classes, f"the data has a class {highest}, but model.architecture.classes is {classes}")
+
+    def _check_loader(self, loader: Any) -> None:
+        if self.predicts_labels and isinstance(loader.dataset, Photos | Clips):
+            self.check_labels(loader.dataset.labels)
 
     def training_step(self, batch: Batch) -> Tensor:
         loss = self.loss(*batch)
-        require(loss.isfinite(), f"the loss is {loss.item()} at step {self.global_step}: lower the learning rate")
-        self.log("train/loss", loss, prog_bar=True)
+        self.log("train/loss", loss)
+        self.log("train/epoch_loss", loss, prog_bar=True, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
         return loss
 
     def validation_step(self, batch: Batch) -> None:
@@ -108,3 +147,15 @@ class Learner(pl.LightningModule, ABC):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[HEADER_KEY] = header(self.network, self.recipe)
+
+
+def _starting_network(architecture: Architecture | str | None, weights: str | None) -> Network:
+    architecture = Architecture(architecture) if isinstance(architecture, str) else architecture
+    if weights and names_code(weights):  # like a target, it takes images in [0, 1]
+        require(not architecture or architecture.name == weights, f"{weights} is its own architecture: name no other")
+        return Network(architecture or Architecture(weights, mean=(0.0,), std=(1.0,)))
+    if weights:
+        return load(weights, architecture)
+    if architecture:
+        return Network(architecture)
+    raise UsageError("give model.architecture to train from scratch, or model.weights to start from")

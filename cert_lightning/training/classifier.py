@@ -6,17 +6,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.certify.noise import Noise
-from cert_lightning.training.base import Learner
+from cert_lightning.training.supervised import Supervised
 
 
-class Classifier(Learner):
+class Classifier(Supervised):
     """Minimises cross-entropy.
 
     Args:
         noise: Added afresh to every training image, for randomized smoothing.
     """
-
-    predicts_labels = True
 
     def __init__(self, noise: Noise | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -1,11 +1,15 @@
 """The adaptive denoiser of the paper's equation 8."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from torch import Tensor
 
 from cert_lightning.certify.noise import Noise
-from cert_lightning.models import load
+from cert_lightning.data.base import Data
+from cert_lightning.folders.run import RunFolder
+from cert_lightning.models import Architecture, load
+from cert_lightning.models.identity import identify
 from cert_lightning.training.base import Learner
 
 
@@ -15,14 +19,30 @@ class Denoiser(Learner):
     Args:
         classifier: A shipped name, a file or timm/NAME.
         noise: The noise to remove.
+        classifier_architecture: Needed for a plain state dict, or for a class of your own.
     """
 
     monitor = "noisy_accuracy"
 
-    def __init__(self, classifier: str, noise: Noise, **kwargs: Any) -> None:
+    def __init__(
+        self, classifier: str, noise: Noise, classifier_architecture: Architecture | str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.classifier = load(classifier).requires_grad_(False)
+        self.classifier = load(classifier, classifier_architecture).requires_grad_(False)
+        self.sources["classifier"] = identify(self.classifier)["weights"]
         self.noise = noise
+
+    def adapt(self, data: Data) -> None:
+        """It gets the images that the classifier would."""
+        shared = ("size", "width", "crop", "crop_mode", "interpolation")
+        settings = {name: getattr(self.classifier.architecture, name) for name in shared}
+        self.network.set_preprocessing(replace(self.network.architecture, **settings))
+        self.network.trained_on |= self.classifier.trained_on
+
+    def study(self, data: Data, folder: RunFolder) -> Data:
+        super().study(data, folder)
+        data.name_classes(self.classifier.class_names or ())
+        return data
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -36,6 +56,7 @@ class Denoiser(Learner):
         return (pixel_gap + logit_gap).mean()
 
     def measure(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        labels = labels.where(labels >= 0, self.classifier(images).argmax(1))  # with none, its own answers serve
         noisy = self.add_noise(images, self.noise)
         denoised = self.network(noisy)
         return {

@@ -62,6 +62,6 @@ class Diffusion(Learner):
     def export(self, folder: Path) -> None:
         from diffusers import DDPMPipeline
 
-        super().export(folder)
         self.network.to(memory_format=torch.contiguous_format)
         DDPMPipeline(self.network.body, self.schedule).save_pretrained(folder / "diffusers")
+        super().export(folder)

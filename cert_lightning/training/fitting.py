@@ -1,45 +1,81 @@
 """A training run: it resumes by itself, and ends by exporting its best weights."""
 
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import ModelCheckpoint
+from filelock import FileLock
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
+from cert_lightning.core.errors import IncompleteError
 from cert_lightning.data import Data
-from cert_lightning.folders.run import RunFolder
+from cert_lightning.data.own import Adopted
+from cert_lightning.folders.run import RunFolder, has_results
 from cert_lightning.loggers import tracking
-from cert_lightning.models import load
+from cert_lightning.models import Network, load
 from cert_lightning.training import Learner
-
-RECIPE_TRAINER_KEYS = ("max_epochs", "max_steps", "precision", "accumulate_grad_batches", "gradient_clip_val")
-
-
-def checkpointing(learner: Learner, folder: RunFolder) -> list[pl.Callback]:
-    """best.ckpt by the learner's validation metric, and last.ckpt after every epoch."""
-    monitor = f"val/{learner.monitor}"
-    return [
-        ModelCheckpoint(folder.path, "best", monitor, mode=learner.mode, enable_version_counter=False),
-        ModelCheckpoint(folder.path, "last", save_on_train_epoch_end=True, enable_version_counter=False),
-    ]
+from cert_lightning.training.callbacks import Checkpoints, Reseeding
 
 
-def fit(trainer: pl.Trainer, learner: Learner, data: Data, folder: RunFolder) -> Path:
-    data.serve(learner.network.domain)
-    learner.recipe = folder.settings | {
-        f"trainer.{key}": folder.config["trainer"].get(key) for key in RECIPE_TRAINER_KEYS
-    }
-    best, last = folder.path / "best.ckpt", folder.path / "last.ckpt"
-    with ExitStack() as stack:
-        if trainer.is_global_zero:
-            stack.enter_context(folder.claim())
-            stack.enter_context(tracking.tracked(trainer.loggers, folder))
-        if last.exists():
-            load(last)  # a damaged file gets a clear error here, where Lightning's would be a traceback
-        trainer.fit(learner, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True)
-        if trainer.is_global_zero:
-            if best.exists():
-                learner.network = load(best)
-            learner.export(folder.path)
-            tracking.log_weights(trainer.loggers, folder.path)
-    return folder.path / "model.safetensors"
+def callbacks(learner: Learner, folder: RunFolder) -> list[pl.Callback]:
+    return [Reseeding(), Checkpoints(folder.path, f"val/{learner.monitor}", learner.mode)]
+
+
+def fit(trainer: pl.Trainer, learner: Learner, module: pl.LightningDataModule, folder: RunFolder) -> None:
+    """model.safetensors is written last, and marks a fit that is finished."""
+    data, weights = _prepared(module, trainer, "fit", folder), folder.path / "model.safetensors"
+    learner.adapt(data)
+    studied = learner.study(data, folder)
+    learner.recipe = folder.settings | folder.recipe()
+    if not trainer.is_global_zero:
+        with suppress(IncompleteError):  # the first process reports it
+            if not weights.exists():
+                _train(trainer, learner, studied)
+        return
+    contents = {"data": data.digest(), "number of processes": trainer.world_size, **learner.sources}
+    with folder.claim(recipe=folder.recipe(), **contents):
+        if weights.exists():
+            print(f"This fit is finished, and stays as it is.\nWeights: {weights}")
+            return
+        if not has_results(folder.path):
+            data.check_files()
+        learner.network.trained_on |= frozenset(data.fingerprints)
+        print(f"Training {', with '.join([learner.network.architecture.name, *learner.notes])}.", flush=True)
+        with tracking.tracked(trainer.loggers, folder):
+            if kept := _train(trainer, learner, studied):
+                learner.network = _read(learner, kept)
+                learner.export(folder.path)
+                tracking.log_weights(trainer.loggers, folder.path)
+                print(f"Weights: {weights}")
+
+
+def test(trainer: pl.Trainer, learner: Learner, module: pl.LightningDataModule, folder: RunFolder) -> None:
+    trainer.test(learner, datamodule=learner.study(_prepared(module, trainer, "test", folder), folder))
+
+
+def _prepared(module: pl.LightningDataModule, trainer: pl.Trainer, stage: str, folder: RunFolder) -> Data:
+    """The network depends on the data, so that is prepared before Lightning would do it."""
+    if isinstance(module, Data):
+        module.prepare_data()
+        return module
+    with FileLock(folder.path / ".preparing"):
+        module.prepare_data()
+    return Adopted(module, trainer, stage)
+
+
+def _train(trainer: pl.Trainer, learner: Learner, data: Data | None) -> Path | None:
+    """Returns the checkpoint to export. A dry run has none."""
+    saver = next(each for each in trainer.checkpoint_callbacks if isinstance(each, Checkpoints))
+    for path in filter(Path.exists, (saver.best, saver.last)):
+        _read(learner, path)  # a damaged file gets a clear error here, where Lightning's would be a traceback
+    try:
+        trainer.fit(learner, datamodule=data, ckpt_path=saver.last if saver.last.exists() else None, weights_only=True)
+    except (RuntimeError, SIGTERMException) as error:
+        if isinstance(error, RuntimeError) and not saver.signals.received:  # a signal may also end the loader's workers
+            raise
+        raise IncompleteError("stopped by a signal: the same command resumes the fit") from error
+    return next(filter(Path.exists, (saver.best, saver.last)), None)
+
+
+def _read(learner: Learner, checkpoint: Path) -> Network:
+    return load(checkpoint, learner.network.architecture.name)

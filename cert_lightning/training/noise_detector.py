@@ -8,6 +8,8 @@ from torch import Tensor
 
 from cert_lightning.certify.noise import Gaussian
 from cert_lightning.core.errors import require
+from cert_lightning.data.base import Data
+from cert_lightning.models.heads import set_classes
 from cert_lightning.training.base import Learner
 
 
@@ -22,9 +24,15 @@ class NoiseDetector(Learner):
 
     def __init__(self, sigmas: tuple[float, ...] = (0.01, 0.025, 0.1, 0.25, 0.5), **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        require(self.network.architecture.classes == 2, "a noise detector's architecture needs classes: 2")
         require(sigmas, "a noise detector needs at least one sigma")
         self.noises = [Gaussian(sigma) for sigma in sigmas]
+
+    def adapt(self, data: Data) -> None:
+        super().adapt(data)
+        set_classes(self.network, ["clean", "noisy"])
+
+    def on_test_start(self) -> None:
+        require(self.network.architecture.classes == 2, "these are not a noise detector's weights, which has 2 classes")
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         clean, rest = images.tensor_split(2)

@@ -1,13 +1,16 @@
 """The similarity encoder of Stateful Detection (Chen, Carlini and Wagner, 2020)."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cert_lightning.data.base import Data
 from cert_lightning.models.encoder import EMBEDDING_SIZE
+from cert_lightning.models.heads import trace
 from cert_lightning.training.base import Learner
 
 MARGIN = math.sqrt(10)
@@ -29,6 +32,13 @@ class SimilarityEncoder(Learner):
         self.head = nn.Linear(EMBEDDING_SIZE, self.network.architecture.classes)
         self.classifier_epochs, self.threshold = classifier_epochs, threshold
 
+    def adapt(self, data: Data) -> None:
+        super().adapt(data)
+        trace(self.network)  # trained weights take only their own size
+        if (classes := len(data.own_classes() or ())) > self.head.out_features:
+            self.network.architecture = replace(self.network.architecture, classes=classes)
+            self.head = nn.Linear(EMBEDDING_SIZE, classes)
+
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         embedded = self.network(images)
         classification = F.cross_entropy(self.head(embedded), labels)
@@ -38,7 +48,7 @@ class SimilarityEncoder(Learner):
         contrastive = to_copy.square().mean() + (MARGIN**2 - to_others.square()).relu().mean()
         return contrastive + 0 * classification  # DDP needs a gradient for every parameter
 
-    def on_train_epoch_start(self) -> None:
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout would put a distance between an image and itself. The network has no batch statistics.
         self.network.train(self.current_epoch < self.classifier_epochs)
 

@@ -1,5 +1,6 @@
 """Speaker encoders, trained with the additive angular margin loss (Deng et al., 2019)."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torchmetrics import CatMetric
 
 from cert_lightning.core.errors import require
-from cert_lightning.data.base import Batch
+from cert_lightning.data.base import Batch, Data
 from cert_lightning.data.clips import SPEEDS
 from cert_lightning.models.calibration import SCALE, Calibration, calibrate_all_pairs
 from cert_lightning.models.speakers import SpeakerEncoder
@@ -31,10 +32,18 @@ class SpeakerEmbedder(Learner):
         encoder = self.network.body
         require(isinstance(encoder, SpeakerEncoder), "a speaker encoder needs an ecapaN or xvectorN architecture")
         assert isinstance(encoder, SpeakerEncoder)
-        self.margin = margin
-        voices = len(SPEEDS) * self.network.architecture.classes
-        self.centers = nn.Parameter(nn.init.xavier_uniform_(torch.empty(voices, encoder.embedding_size)))
+        self.margin, self.embedding_size = margin, encoder.embedding_size
+        self.centers = self._centers()
         self.embeddings, self.speakers = CatMetric("disable"), CatMetric("disable")
+
+    def adapt(self, data: Data) -> None:
+        if (speakers := len(data.own_classes() or ())) > self.network.architecture.classes:
+            self.network.architecture = replace(self.network.architecture, classes=speakers)
+            self.centers = self._centers()
+
+    def _centers(self) -> nn.Parameter:
+        voices = len(SPEEDS) * self.network.architecture.classes
+        return nn.Parameter(nn.init.xavier_uniform_(torch.empty(voices, self.embedding_size)))
 
     def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
         cosines = F.linear(F.normalize(self.network(inputs)), F.normalize(self.centers)).float()

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.core.errors import require
-from cert_lightning.training.base import Learner
+from cert_lightning.training.supervised import Supervised
 
 START_NOISE = 0.001
 
 
-class Trades(Learner):
+class Trades(Supervised):
     """Minimises cross-entropy plus `beta` times the worst divergence within the radius.
 
     Args:
@@ -26,7 +26,6 @@ class Trades(Learner):
     """
 
     monitor = "robust_accuracy"
-    predicts_labels = True
 
     def __init__(
         self,

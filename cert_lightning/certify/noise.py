@@ -17,7 +17,7 @@ from cert_lightning.core.streams import numpy_stream
 
 __all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise", "Smooth"]
 
-COLOUR_SHARE = 0.3  # of smooth noise: the deviation of each channel's own part, beside that of the part they share
+COLOUR_SHARE = 0.65  # of smooth noise: the deviation of each channel's own part, beside that of the part they share
 
 
 class Noise(ABC):

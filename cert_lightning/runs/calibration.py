@@ -24,8 +24,7 @@ MOST_TRIALS = 500
 
 def target_for(target: Target, data: Data, threshold: float | None) -> tuple[Target, Calibration | None, int]:
     """The target as this data needs it, its calibration, and the rows that calibrating took."""
-    data.serve(target.domain or data.domain)
-    data.name_classes(target.classes or ())
+    data.prepare_for(target)
     if not isinstance(data, SpeechData):
         require(threshold is None, "model.threshold is for speaker verification: a detector has its own")
         return target, None, 0

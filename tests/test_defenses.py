@@ -14,6 +14,7 @@ from cert_lightning.data import CIFAR10
 from cert_lightning.models import Network
 from cert_lightning.models.denoisers import linear_schedule, timestep_for
 from cert_lightning.models.weights import save_network
+from cert_lightning.targets.outputs import labels_of
 
 Smoothed = cl.defenses.Smoothed
 
@@ -64,7 +65,13 @@ def test_an_abstention_is_no_success():
 
 
 GUARDS = {
-    "defenses": [cl.defenses.RandPre(), cl.defenses.RandPost(), cl.defenses.Denoised(), Smoothed(0.02, 12, 0.01, 0)],
+    "defenses": [
+        cl.defenses.AAA(),
+        cl.defenses.RandPre(),
+        cl.defenses.RandPost(),
+        cl.defenses.Denoised(),
+        Smoothed(0.02, 12, 0.01, 0),
+    ],
     "detectors": [getattr(cl.detectors, name)() for name in cl.detectors.__all__ if name != "Detector"],
 }
 
@@ -223,3 +230,39 @@ def test_a_query_that_a_defense_answers_by_itself_is_billed_too():
     model = Halfspace()
     (record,) = cl.evaluate(model, *grey(1), attack=cl.attacks.RandomSearch(), defenses=[Refuser()], budget=30)
     assert (record.status, record.queries, record.overhead) == ("undecided", 30, model.rows)
+
+
+@pytest.mark.parametrize(
+    ("form", "gap", "shown"),
+    [
+        ("linear", 1, 5),
+        ("linear", 5.5, 0.5),
+        ("linear", 7, 11),
+        ("sine", 1.5, 5.7),
+        ("sine", 10.5, 6.3),
+        ("sine", 3, 3),
+    ],
+)
+@pytest.mark.parametrize("as_probabilities", [False, True])
+def test_aaa_shows_the_published_gap_and_moves_only_the_top_logit(form, gap, shown, as_probabilities):
+    logits = torch.tensor([[-3, 2 + gap, 2.0]])
+    bent = cl.defenses.AAA(form).after(logits.softmax(1) if as_probabilities else logits, None)
+    assert (bent - bent[0, 2])[0].tolist() == pytest.approx([-5, shown, 0], abs=1e-4)
+
+
+@pytest.mark.parametrize("form", ["linear", "sine"])
+def test_aaa_keeps_every_label_and_every_refusal(form):
+    edges = [[0, 0, 0], [100, 106 - 1e-5, 0], [0, torch.inf, 1], [0, 1, 0], [torch.nan, 1, 0], [-torch.inf] * 3]
+    scores = torch.cat([torch.tensor(edges), 10 * torch.randn(1000, 3, generator=torch.Generator().manual_seed(0))])
+    assert labels_of(cl.defenses.AAA(form).after(scores, None)).equal(labels_of(scores))
+
+
+def test_aaa_stops_square_on_real_images_and_not_auto(real_data):
+    model, examples = cl.load("cifar10-resnet20"), CIFAR10(root=real_data).test_examples[:4]
+    images = [cl.Images().read(example.source) for example in examples]
+
+    def fooled(attack, *defenses):
+        return sum(each.fooled for each in cl.evaluate(model, images, attack=attack, budget=150, defenses=defenses))
+
+    assert fooled(cl.attacks.Square(), cl.defenses.AAA()) <= 1 < 3 <= fooled(cl.attacks.Square())
+    assert fooled(cl.attacks.Auto(certify=None), cl.defenses.AAA()) == 4

@@ -1,4 +1,4 @@
-"""What AAA costs Square and Auto: inputs fooled within 8/255, on `cifar10-resnet20`."""
+"""What AAA costs Square and Auto: attacks on `cifar10-resnet20`. Arguments: inputs, and the radius in 255ths."""
 
 import sys
 from statistics import median
@@ -7,7 +7,8 @@ from common import cifar, print_row
 
 import cert_lightning as cl
 
-BUDGET, EPSILON = 1000, 8 / 255
+INPUTS, RADIUS = map(int, sys.argv[1:] or (30, 8))
+BUDGET, EPSILON = 1000, RADIUS / 255
 ATTACKS = {
     "Square": cl.attacks.Square(EPSILON),
     "Auto": cl.attacks.Auto(epsilon=EPSILON, certify=None),
@@ -17,7 +18,7 @@ DEFENSES = {"none": [], "linear": [cl.defenses.AAA()], "sine": [cl.defenses.AAA(
 
 if __name__ == "__main__":
     model = cl.load("cifar10-resnet20")
-    images, labels = cifar(model, int(sys.argv[1]) if sys.argv[1:] else 30)
+    images, labels = cifar(model, INPUTS)
     print_row("Attack", "AAA", f"Fooled in 100 queries, of {len(images)}", "In 250", "In 1,000", "Median queries")
     for name, attack in ATTACKS.items():
         for form, defenses in DEFENSES.items():

@@ -26,6 +26,10 @@ class Net(nn.Module):
         return self.head(features.view(len(images), -1))
 
 
+def with_softmax():
+    return nn.Sequential(Net(), nn.Softmax(1))
+
+
 def tinted(colour, seed, height=8, width=8):
     pixels = random_pixels(seed, height, width) // 3
     pixels[..., ["red", "green", "blue"].index(colour)] += 150

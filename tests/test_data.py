@@ -265,3 +265,13 @@ def test_labels_are_never_matched_to_the_wrong_output(tmp_path):
     data.name_classes(["1", "2", "3"])
     with pytest.raises(cl.UsageError, match="the label '0'"):
         data.chosen()
+
+
+@pytest.mark.parametrize("labels", [("cat", "Cat"), ("cat", "cat."), ("1", "01")])
+def test_two_spellings_of_a_label_do_not_become_two_classes(tmp_path, labels):
+    (make_photos(tmp_path, ["a.png", "b.png"], 1) / "labels.csv").write_text(
+        "path,label\na.png,{}\nb.png,{}".format(*labels)
+    )
+    with pytest.raises(cl.UsageError, match="one class"):
+        ImageFolder(tmp_path).own_classes()
+    assert ImageFolder(tmp_path, classes=list(labels)).own_classes() == list(labels)

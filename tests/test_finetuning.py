@@ -67,7 +67,7 @@ def test_a_timm_model_keeps_its_body_and_its_file_has_names_and_preprocessing(cl
     )
     start, first = cl.load("timm/test_resnet").domain, body.conv1[0].weight.detach().clone()
     flags = [*OWN, "--model.weights=timm/test_resnet", "--model.optimization.rate=1e-6"]
-    assert "inputs of 8 x 8, with a new head for 3 classes" in cli("fit", *flags)
+    assert "inputs of 8 x 8 and a new head for 3 classes" in cli("fit", *flags)
     model = cl.load("fit/model.safetensors")
     assert (model.class_names, model.domain) == (COLOURS, cl.Images(8, start.crop, start.interpolation, 3))
     torch.testing.assert_close(model.body.conv1[0].weight, first, atol=1e-4, rtol=0)
@@ -152,6 +152,8 @@ def test_files_that_cannot_be_read_are_named_before_training(cli, photos):
         ("--data.size=null", "set data.size"),
         ("--data.size=16", "own:Net fails on inputs of shape (3, 16, 16)"),
         ("--data.classes=[red,green]", "the label 'blue'"),
+        ("--model.weights=own:with_softmax", "training needs logits"),
+        ("--trainer.max_epochs=-1", "needs an end"),
         ("--model.weights=own:Absent", "cannot import own:Absent"),
     ],
 )

@@ -133,3 +133,15 @@ def test_an_import_path_names_a_model_or_its_factory():
     assert loading.resolve("support:Halfspace").gap == 0.2
     with pytest.raises(cl.UsageError, match="cannot import support:absent"):
         loading.resolve("support:absent")
+
+
+def test_the_published_ddpm_has_its_published_variance_and_an_earlier_certificate_keeps_its_own(hub_stand_ins):
+    denoiser = cl.DiffusionDenoiser(steps="all", sigma=0.25)
+    fields = denoiser.fields()
+    earlier = {key: value for key, value in fields.items() if key != "variance"}
+    betas = torch.linspace(1e-4, 0.02, 1000, dtype=torch.float64)
+    signal = (1 - betas).cumprod(0)
+    for stored, expected in [(fields, betas[5]), (earlier, betas[5] * (1 - signal[4]) / (1 - signal[5]))]:
+        restored = cl.DiffusionDenoiser.from_fields(stored)
+        assert float(restored.schedule._get_variance(5)) == pytest.approx(float(expected), rel=1e-2)
+        assert restored.fields() == stored

@@ -25,6 +25,7 @@ SHRUNK = {
     "ddpm64": "ddpm8",
     "ecapa1024": "ecapa16",
     "xvector512": "xvector16",
+    "timm/resnet18": "timm/test_resnet",
 }
 SMALL = cl.Architecture("resnet8")
 
@@ -44,6 +45,8 @@ def tiny(config, data, folder, *more):
         0,
     ]
     flags += ["--trainer.enable_model_summary=false", "--trainer.num_sanity_val_steps=0"]
+    if "vgg" in config or "imagenet" in config:  # most processors only emulate bfloat16
+        flags += ["--trainer.precision=32-true"]
     flags += ["--trainer.max_epochs", 1, "--trainer.check_val_every_n_epoch", 1, "--trainer.accelerator", "cpu"]
     if (name := settings.get("architecture", {}).get("name")) in SHRUNK:
         flags += ["--model.architecture.name", SHRUNK[name]]

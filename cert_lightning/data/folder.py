@@ -7,6 +7,7 @@ from importlib.resources import files
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
+from unicodedata import normalize
 
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.data.base import Data, Example
@@ -60,8 +61,18 @@ class Folder(Data):
         return self.classes
 
     def own_classes(self, known: Sequence[str] = ()) -> list[str] | None:
+        if self.classes:
+            return self.classes
         found = sorted(self._label_names, key=lambda name: (int(name) if name.isdecimal() else -1, name))
-        return self.classes or (list(known) if sorted(known) == sorted(found) else found) or None
+        if sorted(known) == sorted(found):
+            return list(known) or None
+        spellings: dict[str, str] = {}
+        for name in found:
+            first = spellings.setdefault(normalize("NFKC", name).casefold().rstrip(".\0").lstrip("0"), name)
+            require(
+                first == name, f"are {first!r} and {name!r} one class? Spell them alike, or list both in data.classes"
+            )
+        return found or None
 
     @cached_property
     def _entries(self) -> list[Entry]:

@@ -157,10 +157,8 @@ class Adopted(OwnData):
         loader = self.first_loader
         if hasattr(loader.dataset, "targets"):
             return _labels(loader.dataset)
-        is_endless = isinstance(loader.dataset, IterableDataset) and not hasattr(loader.dataset, "__len__")
-        require(self.class_names() or not is_endless, "give a DataModule that streams the attribute `classes`")
         reseed(0)
-        return [] if is_endless else sorted(label for batch in loader for label in self._hooked(batch)[1].tolist())
+        return sorted(label for batch in loader for label in self._hooked(batch)[1].tolist())
 
     def training_sample(self) -> Iterable[Tensor]:
         return islice((each for batch in self._given("train") for each in self._hooked(batch)[0]), HASHED_INPUTS)
@@ -193,6 +191,8 @@ class Adopted(OwnData):
         require(is_overridden(f"{split}_dataloader", self.module), f"there is no {name}")
         loader = getattr(self.module, f"{split}_dataloader")()
         require(isinstance(loader, DataLoader), f"{name} must return one DataLoader, not a {type(loader).__name__}")
+        is_sized = split != "train" or hasattr(loader.dataset, "__len__")
+        require(is_sized, f"the Dataset of {name} needs a length, for the learning rate's schedule")
         return loader
 
     def _hooked(self, batch: Any) -> Batch:

@@ -61,4 +61,6 @@ def trace(network: Network) -> tuple[Head | None, int]:
         for module, mode in modes.items():
             module.training = mode
     require(isinstance(scores, Tensor) and scores.ndim == 2, f"{name} must return one row of logits for each input")
+    are_probabilities = scores.shape[1] > 1 and scores.min() >= 0 and scores.sum(1).allclose(torch.ones(2))
+    require(not are_probabilities, f"{name} returns probabilities, and training needs logits: leave out its softmax")
     return called[-1] if called else None, scores.shape[1]

@@ -40,7 +40,8 @@ def fit(trainer: pl.Trainer, learner: Learner, module: pl.LightningDataModule, f
         if not has_results(folder.path):
             data.check_files()
         learner.network.trained_on |= frozenset(data.fingerprints)
-        print(f"Training {', with '.join([learner.network.architecture.name, *learner.notes])}.", flush=True)
+        changes = f", with {' and '.join(learner.notes)}" if learner.notes else ""
+        print(f"Training {learner.network.architecture.name}{changes}.", flush=True)
         with tracking.tracked(trainer.loggers, folder):
             if kept := _train(trainer, learner, studied):
                 learner.network = _read(learner, kept)

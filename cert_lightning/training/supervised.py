@@ -15,7 +15,9 @@ class Supervised(Learner):
         super().adapt(data)
         network = self.network
         names, stated = data.own_classes(network.class_names or ()) or [], network.architecture.classes
-        require(len(names) > 1, "a classifier needs inputs of two classes or more: in class folders, or in labels.csv")
+        require(
+            len(names) > 1, "a classifier needs two classes or more: check data.root, and its folders or labels.csv"
+        )
         require(
             self.has_weights or stated in (Architecture.classes, len(names)),
             f"the data has {len(names)} classes, but model.architecture.classes is {stated}",

@@ -39,16 +39,16 @@ def row(name, attack, budget, **guards):
 
 if __name__ == "__main__":
     model, data, kinds = third_party(), CIFAR10(), cl.attacks
-    images, labels = cifar(model, int(sys.argv[1]) if sys.argv[1:] else 8)
+    images, labels = cifar(model, int(sys.argv[1]) if sys.argv[1:] else 6)
     benign = torch.stack([model.domain.read(example.source) for example in data.test_examples[-BENIGN:]])
     calibrated, _ = cl.detectors.GWAD(false_positive_rate=RATE).prepare(model, Benign([each.clone for each in benign]))
     detectors = [cl.detectors.GWAD(), calibrated, cl.detectors.GWAD(screened=True)]
     print_row("Attack", f"Runs of 258 queries or more, of {len(images)}", "GWAD", "Calibrated", "Screened")
-    for name in ("Guided", "Certifiable", "TtBA", "CGBA", "GeoDA", "QEBA", "SurFree", "ADBA", "RayS", "Opt"):
+    found = row("Guided", kinds.Guided(), BUDGET, detectors=detectors, benign=benign[BENIGN // 2 :])
+    for name in ("Certifiable", "TtBA", "CGBA", "GeoDA", "QEBA", "SurFree", "ADBA", "RayS", "Opt"):
         row(name, getattr(kinds, name)(), BUDGET, detectors=detectors)
     for name in ("Square", "Bandit", "SignHunter", "ZOSignSGD"):
         row(name, getattr(kinds, name)(LASTING), BUDGET, detectors=detectors)
-    filled = WithFiller(kinds.HopSkipJump(), benign)
-    found = row("HopSkipJump with filler", filled, 4 * BUDGET, detectors=detectors, benign=benign[BENIGN // 2 :])
+    row("HopSkipJump with filler", WithFiller(kinds.HopSkipJump(), benign), 3 * BUDGET, detectors=detectors)
     print_row("False positives", found["GWAD"].benign, *(each.false_positives for each in found.values()))
     print_row("Repeated shots", found["GWAD"].shots, *(each.flagged_shots for each in found.values()))

@@ -15,7 +15,7 @@ COMMANDS = {
     "sample": ("certificates", "Write examples from a certificate, with no model and no query"),
     "verify": ("certificates", "Check a certificate against a model, on fresh samples"),
     "report": ("reports", "Write tables and a page for one or many runs"),
-    "fit": ("lightning", "Train a classifier, a denoiser, a detector or a speaker encoder"),
+    "fit": ("lightning", "Train a classifier, a denoiser, a detector, a speaker encoder or a target's copy"),
     "test": ("lightning", "Measure trained weights on the test inputs"),
     "dashboard": ("sweeps", "Publish the dashboard to a W&B project"),
 }

@@ -22,6 +22,7 @@ from cert_lightning.data.images import ImageData
 from cert_lightning.defenses.aaa import as_logits
 from cert_lightning.folders import extraction as report
 from cert_lightning.folders.run import RunFolder
+from cert_lightning.models import Architecture
 from cert_lightning.models.heads import set_classes
 from cert_lightning.models.inference import evaluating
 from cert_lightning.query.benign import Benign
@@ -39,6 +40,7 @@ class Extraction(Learner):
 
     Args:
         target: A shipped name, a weights file, a hub name, package.module:name for any callable, or a Target.
+        target_architecture: Needed only if the target is a plain state dict. `architecture` is the copy's.
         method: Where the queries after the first round come from: steps along the copy's gradient, or more images.
         seeds: The most images of the data to ask about in the first round.
         budget: The most queries.
@@ -58,6 +60,7 @@ class Extraction(Learner):
     def __init__(
         self,
         target: str | Target,
+        target_architecture: str | Architecture | None = None,
         method: Literal["jacobian", "top-3", "natural"] = "natural",
         seeds: int = 1000,
         budget: int = 16_000,
@@ -76,7 +79,7 @@ class Extraction(Learner):
             require(value is None or value > 0, f"model.{name} must be positive, not {value}")
         require(method in ("jacobian", "top-3", "natural"), f"the method is jacobian, top-3 or natural, not {method}")
         check_guards(defenses := defenses or [], detectors := detectors or [])
-        self.victim = Victim(named_target(target), defenses, detectors, budget, max_queries)
+        self.victim = Victim(named_target(target, target_architecture), defenses, detectors, budget, max_queries)
         self.method, self.seeds, self.step_size, self.steps = method, seeds, step_size, steps
         self.labels_only, self.benign = labels_only, benign
         self.rounds = 0  # whose queries have been made
@@ -100,7 +103,10 @@ class Extraction(Learner):
         examples = data.training_split[0] if is_fit else data.chosen()
         require(examples, f"{data.root} has too few images to train on")
         victim.target.to(self.trainer.strategy.root_device)
+        victim.detectors = victim.detectors if is_fit else []  # a test makes none of the attacker's queries
         benign = data.benign(self.benign) if victim.detectors else Benign()
+        if is_fit and victim.target.remote:
+            print(f"This takes up to {victim.budget:,} queries, and {len(data.training_split[1]):,} to validate.")
         victim.connect(self._read(examples[:1])[0], data.domain, benign, self.seed, self.folder if is_fit else None)
         if is_fit and (classes := victim.connection.classes):
             set_classes(self.network, list(victim.target.classes or map(str, range(classes))))
@@ -123,10 +129,11 @@ class Extraction(Learner):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        """After a resume, this reads the earlier rounds back."""
-        while self.rounds <= self.current_epoch:
-            self._query_round()
-            self.rounds += 1
+        self._catch_up()
+
+    def on_validation_start(self) -> None:
+        if not self.trainer.sanity_checking:
+            self._catch_up()
 
     def training_step(self, batch: Any) -> Tensor:
         rows = self.answered[torch.randint(len(self.answered), (self.data.batch_size,))]
@@ -157,6 +164,12 @@ class Extraction(Learner):
 
     def on_train_end(self) -> None:
         print(report.text(self.folder))
+
+    def _catch_up(self) -> None:
+        """Make this round's queries. After a resume, read the earlier rounds back first."""
+        while self.rounds <= self.current_epoch:
+            self._query_round()
+            self.rounds += 1
 
     def _query_round(self) -> None:
         start, available = self.victim.ledger.queries, len(self.data.training_split[0])

@@ -104,7 +104,7 @@ def test_a_stored_run_of_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "format version 4"),
+        ({"format": 99}, "format version 99"),
         ({"sampler": {"domain": "image", "steps": [{"step": "os.system"}]}}, "not a readable certificate"),
         ({"sampler": {"domain": "image", "steps": [{"step": "AddNoise", "family": "eval"}]}}, "not a readable"),
         ({"sampler": {"domain": "image", "steps": [{"step": "Round"}]}}, "a sampler's steps are"),

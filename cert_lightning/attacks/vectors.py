@@ -10,14 +10,12 @@ LEAST_PROBE = 0.5  # in steps of the grid, as a root mean square
 
 
 def unit(vector: Tensor) -> Tensor:
-    return vector / max(float(torch.linalg.vector_norm(vector)), TINY)
+    return vector / torch.linalg.vector_norm(vector).clamp_(TINY)
 
 
 def units(rows: Tensor) -> Tensor:
     """Scale each row to unit length, in place."""
-    flat = rows.view(len(rows), -1)
-    flat /= torch.linalg.vector_norm(flat, dim=1, keepdim=True).clamp_(min=TINY)
-    return rows
+    return rows.div_(torch.linalg.vector_norm(rows, 2, tuple(range(1, rows.ndim)), True).clamp_(TINY))
 
 
 def shortest_probe(like: Tensor, resolution: float) -> float:
@@ -30,9 +28,3 @@ def perceptible(probes: Tensor, resolution: float) -> Tensor:
     if not resolution:
         return probes
     return probes * max(1, shortest_probe(probes, resolution) / max(float(probes.norm()), TINY))
-
-
-def across(rows: Tensor, direction: Tensor) -> Tensor:
-    """The unit vectors that are left of `rows` without their part along a unit `direction`."""
-    flat, axis = rows.flatten(1), direction.flatten()
-    return units(flat.addr(flat @ axis, axis, alpha=-1)).view_as(rows)

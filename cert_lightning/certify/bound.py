@@ -11,6 +11,7 @@ from cert_lightning.core.errors import require
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from cert_lightning.core.arrays import Values
     from cert_lightning.domains.base import Domain
 
 Norm = Literal["l2", "linf", "l0"]  # l0 counts pixels, whatever their channels
@@ -33,15 +34,15 @@ class Bound:
         """The greatest distance that counts as within."""
         return math.inf if self.epsilon is None else self.epsilon * (1 + ROUNDING_SLACK) + ROUNDING_SLACK
 
-    def distances(self, inputs: Tensor, clean: Tensor) -> Tensor:
-        """From one clean input, or from one for each."""
-        offsets = inputs - clean
+    def distances(self, inputs: Values, clean: Values) -> Values:
+        """From one clean input, or from one for each. They are all tensors, or all NumPy arrays."""
+        offsets = (inputs - clean).reshape(inputs.shape[0], -1)
         if self.norm == "l0":
-            pixels = math.prod(inputs.shape[1:][-2:])
-            return offsets.reshape(len(inputs), -1, pixels).any(1).sum(1).float()
+            return offsets.reshape(len(offsets), -1, math.prod(inputs.shape[1:][-2:])).any(1).sum(1) * 1.0
         if self.norm == "linf":
-            return offsets.flatten(1).abs_().amax(1)
-        return offsets.flatten(1).square_().sum(1).sqrt_()  # `norm` adds naively, and drifts on large inputs
+            return offsets.abs_().amax(1) if hasattr(offsets, "amax") else abs(offsets).max(1)
+        offsets *= offsets
+        return offsets.sum(1) ** 0.5  # `norm` adds naively, and drifts on large inputs
 
     def project(self, inputs: Tensor, clean: Tensor) -> Tensor:
         """The nearest points within the bound."""

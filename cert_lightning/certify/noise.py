@@ -13,11 +13,11 @@ from torch import Generator, Tensor
 
 from cert_lightning.core.devices import sent
 from cert_lightning.core.errors import UsageError, require
-from cert_lightning.core.streams import numpy_stream
+from cert_lightning.core.streams import numpy_stream, rough_normal
 
 __all__ = ["Cauchy", "Gaussian", "GeneralizedNormal", "HyperbolicSecant", "Laplace", "Noise", "Smooth"]
 
-COLOUR_SHARE = 0.65  # of smooth noise: the deviation of each channel's own part, beside that of the part they share
+COLOUR_SHARE = 0.8  # of smooth noise: the deviation of each channel's own part, beside that of the part they share
 
 
 class Noise(ABC):
@@ -49,6 +49,14 @@ class Gaussian(Noise):
 
     def log_density(self, values: Tensor) -> Tensor:
         return (values / self.sigma).square() / -2
+
+
+@dataclass(frozen=True)
+class RoughGaussian(Gaussian):
+    """For a search's own queries. No certificate can hold it."""
+
+    def sample(self, shape: Sequence[int], generator: Generator | None = None) -> Tensor:
+        return rough_normal(shape, self.sigma, generator or torch.default_generator)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from cert_lightning.certify.bound import Bound
-from cert_lightning.certify.noise import FAMILIES, Noise
+from cert_lightning.certify.noise import FAMILIES, Gaussian, Noise, RoughGaussian
 from cert_lightning.core.devices import sent
 from cert_lightning.core.errors import require
 from cert_lightning.domains.base import Domain
@@ -61,6 +61,8 @@ class Denoise(Step):
 @dataclass(frozen=True)
 class Clip(Step):
     def __call__(self, values: Tensor, sampler: "Sampler", generator: Generator) -> Tensor:
+        if sampler.bound.epsilon is None:  # rounding comes next, and keeps to the range
+            return values
         return values.clamp_(sampler.domain.low, sampler.domain.high)
 
 
@@ -135,6 +137,11 @@ class Sampler:
     def to(self, device: torch.device) -> Self:
         """The same distribution, for a generator on that device."""
         return replace(self, center=sent(self.center, device), clean=sent(self.clean, device))
+
+    def roughly(self) -> Self:
+        """A quicker sampler for a search, which proves nothing."""
+        noise = RoughGaussian(self.noise.sigma) if type(self.noise) is Gaussian else self.noise
+        return replace(self, steps=usual_steps(noise, self.denoiser, self.bound))
 
     def draw(self, count: int, generator: Generator) -> Tensor:
         return self.around(self.center.expand(count, *self.center.shape), generator)

@@ -25,7 +25,7 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
     """The values on that device. A copy from pinned memory joins the queue, where any other may wait for it."""
     if values.is_cpu and queues(device):
         return values.pin_memory().to(device, non_blocking=True)
-    return values.to(device)
+    return values if values.device == device else values.to(device)
 
 
 def gathered(parts: Sequence[Tensor], device: torch.device) -> Tensor:

@@ -7,12 +7,12 @@ own sound changes them in proportion.
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from scipy.linalg import block_diag
 from torch import Generator, Tensor
 
+from cert_lightning.core.arrays import TINY, Values
 from cert_lightning.domains.media import SAMPLE_RATE
-from cert_lightning.domains.probes import LAYERS, TINY, ProbeBasis, units
+from cert_lightning.domains.probes import LAYERS, ProbeBasis
 
 FILTERS = 48  # equally wide on the mel scale
 CELL = 1024  # samples that share a gain
@@ -37,17 +37,17 @@ class Equalizer(ProbeBasis):
         self.covariance = block_diag(self.covariance, SOUND_VARIANCE)
         self.turns, self.starts = np.r_[self.turns & ~self.starts, True], np.r_[self.starts, True]
 
-    def draw(self, families: NDArray[np.intp], near: Tensor | None = None) -> Tensor:
-        others = families[families < self.sound]
-        drawn = [super().draw(others, near)] if len(others) else []
+    def draw(self, families: list[int], near: Values | None = None) -> Values:
+        others = [family for family in families if family < self.sound]
+        drawn = [super().draw(others, near)] if others else []
         if sounds := len(families) - len(others):
-            drawn.append(self._sounds(sounds, 1.0 if near is None else self._focus(near)))
-        return torch.cat(drawn)
+            drawn.append(self._sounds(sounds, 1.0 if near is None else self._focus(self.arrays.tensor(near))))
+        return self.arrays.joined(drawn)
 
-    def _sounds(self, count: int, weights: Tensor | float) -> Tensor:
-        gains = torch.randn(count, *self.parts.shape[:2], generator=self.generator).mul_(weights)
+    def _sounds(self, count: int, weights: Tensor | float) -> Values:
+        gains = self.parts.new_empty(count, *self.parts.shape[:2]).normal_(generator=self.generator).mul_(weights)
         sounds = gains.transpose(0, 1).bmm(self.parts).transpose(0, 1).flatten(1)
-        return units(sounds[:, : len(self.clean)].contiguous())
+        return self.arrays.units(self.arrays.of(sounds[:, : len(self.clean)].contiguous()))
 
     def _focus(self, direction: Tensor) -> Tensor:
         if self.from_example and direction @ self.way < STALE:
@@ -56,7 +56,7 @@ class Equalizer(ProbeBasis):
         if self.from_example:
             return amounts
         smooth = F.avg_pool2d(amounts.square()[None], (3, 5), 1, (1, 2), count_include_pad=False)[0]
-        return (smooth / max(float(smooth.mean()), TINY) + 0.1) ** FOCUS
+        return (smooth / smooth.mean().clamp(TINY) + 0.1) ** FOCUS
 
 
 def _split(signal: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ def _split(signal: Tensor) -> Tensor:
     padded = _cells(signal).flatten()
     mels = torch.log1p(torch.fft.rfftfreq(len(padded), MEL_BEND / SAMPLE_RATE))
     masks = (mels * (FILTERS / mels[-1])).long().clamp_(max=FILTERS - 1) == torch.arange(FILTERS)[:, None]
-    filtered = torch.fft.irfft(torch.fft.rfft(padded) * masks, len(padded))
+    filtered = torch.fft.irfft(torch.fft.rfft(padded) * masks.to(signal.device), len(padded))
     return F.normalize(filtered.view(FILTERS, -1, CELL).transpose(0, 1).contiguous(), dim=2)
 
 

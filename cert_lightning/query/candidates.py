@@ -31,7 +31,7 @@ class Candidates:
         """Consider the rows that have a distance. Returns the farthest, which is the likeliest to fool it again."""
 
         def candidate(row: int) -> Candidate:
-            return Candidate(torch.select_copy(queries, 0, row), distances[row], earlier_queries + row + 1)
+            return Candidate(_copy(queries, row), distances[row], earlier_queries + row + 1)
 
         near, far = min(distances, key=distances.__getitem__), max(distances, key=distances.__getitem__)
         farthest = candidate(far)
@@ -50,3 +50,7 @@ class Candidates:
         for each in [*self.ladder, nearest]:
             rungs.setdefault(bisect_left(tops, each.distance), each)
         self.ladder = list(rungs.values())
+
+
+def _copy(queries: Tensor, row: int) -> Tensor:
+    return torch.from_numpy(queries.numpy()[row].copy()) if queries.is_cpu else queries[row].clone()  # NumPy is quicker

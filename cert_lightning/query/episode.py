@@ -185,10 +185,10 @@ class Episode:
         try:
             queries = next(steps)
             while left := ledger.remaining():
-                if isinstance(queries, np.ndarray) and queries.ndim == problem.clean.ndim:
+                if isinstance(queries, np.ndarray):
                     feedback, is_cut = (yield from self._ask_point(queries, point, referee)), False
                 else:
-                    feedback, is_cut = (yield from self._ask(torch.as_tensor(queries), referee)), len(queries) > left
+                    feedback, is_cut = (yield from self._ask(queries, referee)), queries.shape[0] > left
                 if is_cut or (stops and referee.confirmed):
                     break
                 queries = steps.send(feedback)
@@ -203,7 +203,7 @@ class Episode:
         earlier = self.ledger.queries
         answers = yield from self.oracle.query(queries)
         if self.illustrator:
-            self.illustrator.observe(answers.received, enumerate(answers.labels.tolist()), earlier)
+            self.illustrator.observe(answers.received, enumerate(answers.listed), earlier)
         if success := referee.observe(answers):
             yield from self._confirm(success, referee)
         gets_labels = self.record.feedback == "labels" or self.oracle.is_evidence
@@ -216,6 +216,7 @@ class Episode:
             yield point
             ledger.overhead, label = ledger.overhead + point.seen, point.label
         if point is None or label is None:
+            require(values.ndim == self.oracle.clean.ndim, "the attack must yield a batch as a tensor, not as an array")
             return told(goal, (yield from self._ask(torch.from_numpy(values[None]), referee)))
         ledger.bill(1, 1)
         if label == NO_ANSWER:

@@ -30,6 +30,7 @@ class Answers(NamedTuple):
     received: Tensor  # the queries after clipping and rounding
     outputs: Tensor
     labels: Tensor
+    listed: list[int]  # the same: lists are quicker than tensors of a few values
     distances: Tensor | None  # measured in advance for queries on a GPU, so that reading them waits for nothing
 
 
@@ -102,10 +103,8 @@ class Oracle:
         if size[1:] != shape or not size[0]:
             raise UsageError(f"the attack must yield a batch of shape (n, *{tuple(shape)}), not {tuple(size)}")
         rows = min(size[0], ledger.remaining())
-        queries = (queries[:rows] if rows < size[0] else queries).detach().float()
-        require(not queries.is_cpu or math.isfinite(queries.sum()), NOT_FINITE)
-        received = self.admit(queries)
-        distances = None if queries.is_cpu else fetched(self.bound.distances(received, self.clean_there))
+        received = self._received(queries[:rows] if rows < size[0] else queries)
+        distances = None if received.is_cpu else fetched(self.bound.distances(received, self.clean_there))
         rejected = self.inspect(received) if self.monitor.watchers else None
         overhead, noise = ledger.overhead, self._attack_noise
         alone = self.is_evidence and self.connection.output == "labels"  # labels can hide that rows share something
@@ -120,8 +119,9 @@ class Oracle:
         if rejected is not None:
             outputs = withheld(outputs, rejected)
         labels = labels_of(outputs)
-        ledger.unanswered += labels.tolist().count(NO_ANSWER)
-        return Answers(received, outputs, labels, distances)
+        listed = labels.tolist()
+        ledger.unanswered += listed.count(NO_ANSWER)
+        return Answers(received, outputs, labels, listed, distances)
 
     def inspect(self, queries: Tensor) -> Tensor:
         """Which of these the detectors reject. What they ask the model themselves is overhead."""
@@ -156,6 +156,18 @@ class Oracle:
         if fingerprint is None:
             return True
         return self.connection.same(fingerprint.outputs, (yield from self._send(fingerprint.inputs, alone=True)))
+
+    def _received(self, queries: Tensor) -> Tensor:
+        """Queries that are in range already go on uncopied, unless a guard could change or keep them."""
+        if queries.requires_grad or queries.dtype != torch.float32:
+            queries = queries.detach().float()
+        if queries.is_cpu:
+            values = queries.numpy()
+            least, most = float(values.min()), float(values.max())
+            require(math.isfinite(most - least), NOT_FINITE)
+            if self.domain.low <= least and most <= self.domain.high and not self.rounded and self.is_direct():
+                return queries
+        return self.admit(queries)
 
     def _clean_for(self, inputs: Tensor) -> Tensor:
         return self.clean if inputs.is_cpu else self.clean_there

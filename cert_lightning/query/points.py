@@ -91,7 +91,7 @@ class Bundle:
 
     def __init__(self, points: Sequence[Point]) -> None:
         self.points, self.first = points, points[0]
-        queries = _stacked([point.values for point in points])
+        queries = torch.from_numpy(np.array([point.values for point in points], np.float32))
         self.is_finite = math.isfinite(queries.sum())
         self.inputs = self.first.domain.clip(queries if self.is_finite else queries.nan_to_num_())
 
@@ -118,14 +118,10 @@ class Bundle:
                 point.received, point.row = self.inputs, row
                 wrong.append(point)
         if wrong:
-            received = torch.from_numpy(self.inputs.numpy()[[point.row for point in wrong]])
-            distances = self.first.bound.distances(received, _stacked([point.clean for point in wrong]))
+            received = self.inputs.numpy()[[point.row for point in wrong]]
+            distances = self.first.bound.distances(received, np.array([point.clean for point in wrong]))
             for point, distance in zip(wrong, distances.tolist(), strict=True):
                 point.distance = distance
-
-
-def _stacked(arrays: list[Array]) -> Tensor:
-    return torch.from_numpy(np.array(arrays, np.float32))
 
 
 def _aim(goal: Goal) -> tuple[int, int]:

@@ -1,13 +1,13 @@
 """One rule for judging every attack: from its answered queries to an example, and how often that fools the model."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from cert_lightning.certify.goal import NO_ANSWER, Goal
+from cert_lightning.core.arrays import Arrays
 from cert_lightning.query.candidates import Candidate, Candidates
 from cert_lightning.query.oracle import Answers, Oracle
 from cert_lightning.query.record import Record
@@ -68,22 +68,26 @@ class Referee:
         self.any_wrong = replace(goal, target=None)  # it counts against the model, also if it is not the target
         self.candidates = {goal: Candidates(), self.any_wrong: Candidates()}
         self.meeting, self.fooling = self.candidates[goal], self.candidates[self.any_wrong]
-        self.limit = self.bound.limit
+        self.limit, self.arrays = self.bound.limit, Arrays.like(self.clean)
+        self.origin = self.arrays.of(self.clean)
         self.confirmed: Candidate | None = None
         self.doubtful = False  # a success has failed to hold up
 
     def observe(self, answers: Answers) -> Candidate | None:
         """Take note of answered queries. Returns one that met the goal within the bound, if any did."""
-        labels = answers.labels.tolist()  # lists are quicker than tensors of a few values
+        queries, _, _, labels, measured = answers
         wrong = {row: label for row, label in enumerate(labels) if self.any_wrong.is_met(label)}
         if not wrong:
             return None
-        queries, _, _, measured = answers
-        distances = self.bound.distances(queries, self.clean) if measured is None else measured
-        return self.note(queries, wrong, distances.tolist(), self.oracle.ledger.queries - len(labels))
+        first = 0
+        if measured is None:
+            first = min(wrong)
+            measured = self.bound.distances(self.arrays.of(queries)[first : max(wrong) + 1], self.origin)
+        distances = dict(enumerate(measured.tolist(), first))
+        return self.note(queries, wrong, distances, self.oracle.ledger.queries - len(labels))
 
     def note(
-        self, queries: Tensor, wrong: dict[int, int], distances: Mapping[int, float] | list[float], earlier: int
+        self, queries: Tensor, wrong: dict[int, int], distances: dict[int, float], earlier: int
     ) -> Candidate | None:
         """The same, for the rows that got these `wrong` labels. Row 0 would have followed `earlier` queries."""
         within = {row: distances[row] for row in wrong if distances[row] <= self.limit}

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
-from cert_lightning.core.errors import UsageError, first_line, require
+from cert_lightning.core.errors import require
 from cert_lightning.models import loading
 from cert_lightning.models.network import Architecture
+from cert_lightning.models.own import own_module
 from cert_lightning.models.preprocessed import Preprocessed
 from cert_lightning.models.weights import load_into
 from cert_lightning.targets.base import Target
@@ -35,11 +34,7 @@ class Checkpoint(Module):
         std: tuple[float, ...] = (1.0,),
         **kwargs: Any,
     ) -> None:
-        try:
-            network = loading.imported(model)(**settings or {})
-        except TypeError as error:
-            raise UsageError(f"cannot make {model} from these settings: {first_line(error)}") from error
-        require(isinstance(network, nn.Module), f"{model} makes a {type(network).__name__}, not a torch module")
+        network = own_module(model, settings)
         if weights is not None:
             load_into(network, Path(weights).expanduser())
         super().__init__(

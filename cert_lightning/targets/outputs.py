@@ -1,9 +1,9 @@
 """From whatever a model returns to scores of shape (n, classes) or labels of shape (n,)."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -83,9 +83,10 @@ def kind_of(outputs: Tensor) -> Output:
 def labels_of(outputs: Tensor) -> Tensor:
     if outputs.ndim == 1:
         return outputs
+    scores = outputs.numpy()  # NumPy is quicker on a few rows
+    if np.isfinite(scores).all():
+        return torch.from_numpy(scores.argmax(1))
     top, labels = outputs.max(1)
-    if math.isfinite(sum(top.tolist())):
-        return labels
     wins_outright = (outputs == torch.inf).sum(1) == 1
     return labels.masked_fill_(top.isnan() | ~(top.isfinite() | wins_outright), NO_ANSWER)
 

@@ -17,7 +17,7 @@ from cert_lightning.attacks.certifiable.search import Search
 from cert_lightning.attacks.certifiable.surrogate import Sources, as_surrogate
 from cert_lightning.attacks.guided.search import GuidedSearch
 from cert_lightning.certify.bound import Bound
-from cert_lightning.certify.noise import Gaussian, Noise, Smooth
+from cert_lightning.certify.noise import FAMILIES, Gaussian, Noise, Smooth
 from cert_lightning.certify.sampler import Sampler, usual_steps
 from cert_lightning.certify.sequential import flawless_samples, typical_samples
 from cert_lightning.core.errors import AuditWarning, require
@@ -87,6 +87,8 @@ class Certifiable(Attack):
         )
         self.surrogate = self.search.choose_surrogate(as_surrogate(surrogate))
         self.denoiser = DiffusionDenoiser(denoiser) if isinstance(denoiser, str) else denoiser
+        is_built_in = type(self.search) is GuidedSearch and type(self.noise) in FAMILIES.values()
+        self.draws_on_device = is_built_in and denoiser is None
 
     def check(self, budget: int, run_size: int) -> None:
         alpha = self.risk(run_size)

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from cert_lightning.certify.sampler import Sampler, chunk_rows
 from cert_lightning.certify.sequential import SequentialTest, flawless_samples, typical_samples
+from cert_lightning.core.devices import CPU
+from cert_lightning.core.streams import stream_on
 from cert_lightning.query.attack import Problem, Steps
 from cert_lightning.query.certificate import Certificate, Evidence
 
@@ -21,8 +23,8 @@ class Certifier:
     def __init__(self, problem: Problem, sampler: Sampler, p: float, alpha: float, scores: bool = False) -> None:
         self.problem, self.p, self.alpha = problem, p, alpha
         self.scores = scores  # whether the search's own queries get scores. A try's get labels.
-        self.sampler, self.noise = sampler, sampler.noise  # the searches draw with it too
-        self.generator = problem.stream("certifier")
+        self.sampler, self.noise = sampler.to(problem.device), sampler.noise  # the searches draw with it too
+        self.generator = stream_on(problem.device, problem.stream("certifier"))
         self.tries = 0
         self.rpqs = 0  # centres at which the searches and the certifier queried
         self.last_test = SequentialTest(p, alpha, p)
@@ -50,9 +52,9 @@ class Certifier:
             # Never more than doubling the count lets a hopeless try end early.
             samples = sampler.draw(min(needed, max(8, test.samples), chunk_rows(center)), self.generator)
             with problem.independently():
-                fooled = problem.goal.met((yield samples))
-            test.add(int(fooled.sum()), len(samples))
-        bound = test.lower_bound()
+                fooled = list(map(problem.goal.is_met, (yield samples).tolist()))
+            test.add(sum(fooled), len(fooled))
+        bound, sampler = test.lower_bound(), sampler.to(CPU)
         return Certificate(
             sampler=sampler,
             tested_center=sampler.center.clone(),

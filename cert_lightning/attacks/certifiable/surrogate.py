@@ -77,7 +77,7 @@ class Surrogate(Auxiliary):
         if self.size and inputs.shape[2:] != (self.size, self.size):
             inputs = F.interpolate(inputs, self.size, mode="bilinear", antialias=True)
         outputs: Tensor = self.model(inputs.to(self.device, copy=True))
-        return outputs.reshape(len(inputs), -1).float().cpu()
+        return outputs.reshape(len(inputs), -1).float().to(inputs.device)
 
 
 class WhiteBox(Surrogate):
@@ -130,5 +130,5 @@ def as_surrogate(sources: Sources | None) -> Surrogate | None:
 def margin(scores: Tensor, goal: Goal) -> Tensor:
     """How far each row of scores is past the goal, with a soft maximum over the other classes."""
     label = goal.label if goal.target is None else goal.target
-    lead = scores[:, label] - scores.index_fill(1, torch.tensor([label]), -torch.inf).logsumexp(1)
+    lead = scores[:, label] - torch.cat([scores[:, :label], scores[:, label + 1 :]], 1).logsumexp(1)
     return -lead if goal.target is None else lead

@@ -27,6 +27,8 @@ class Guided(Baseline):
         settings: The search's constants.
     """
 
+    draws_on_device = True
+
     feedback: Literal["labels", "scores"] = "labels"
     surrogate: Sources | None = None
     settings: GuidedSearch | None = None

@@ -99,12 +99,12 @@ class Landing:
     def fall_back(self) -> Steps[Certificate | None]:
         """With no good ray, settle for a far centre: an example of the target class, or an ever longer random ray."""
         certifier, rays, settings = self.certifier, self.rays, self.settings
-        examples = sorted(rays.problem.examples, key=lambda example: float(example.dist(rays.clean)), reverse=True)
+        examples = list(rays.examples())
         families, length = Families(rays, None), 2 * rays.first_length
         while not certifier.is_out_of_reach():
             length = min(1.5 * length, rays.diameter)
             direction = families.rays(families.for_rays(1), length)
-            center = examples.pop() if examples else rays.points(direction, length, settings.sharpness)[0]
+            center = examples.pop(0) if examples else rays.points(direction, length, settings.sharpness)[0]
             if (yield from rays.successes(center)):
                 aim = affordable_rate(certifier, 0)
                 certificate = yield from certifier.test(center, aim, rays.remaining(), settings.optimism)

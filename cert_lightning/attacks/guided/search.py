@@ -53,7 +53,7 @@ class GuidedSearch(Settings, Search):
             answers = yield from rays.ask(
                 certifier.sampler.around(center.expand(samples, *center.shape), rays.generator)
             )
-            if not answers.fooled.all():
+            if not all(answers.fooled):
                 return None
             seen += samples
         limit = round(self.safe_tries * self.slack * safe_cost(certifier, self))

@@ -1,5 +1,6 @@
 """One algorithm a file. An attack is a generator for one input: it yields queries and receives answers."""
 
+from cert_lightning.attacks.adaptive.attack import Adaptive
 from cert_lightning.attacks.auto import Auto
 from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.certifiable.certifier import Certifier
@@ -36,6 +37,7 @@ __all__ = [
     "CGBA",
     "NES",
     "QEBA",
+    "Adaptive",
     "Attack",
     "Auto",
     "Bandit",

@@ -4,12 +4,16 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from cert_lightning.attacks.adaptive.attack import Disguised
+from cert_lightning.attacks.adaptive.courier import Courier, refused
+from cert_lightning.attacks.adaptive.lookout import Lookout
 from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.guided.attack import Guided
 from cert_lightning.attacks.label.adba import ADBA
@@ -32,7 +36,7 @@ CERTIFYING = 200  # queries for the certificate, besides as many as the example 
 
 @dataclass
 class Auto(Attack):
-    """Attacks with the best feedback that the target gives, and moves on from an attack that stalls.
+    """Attacks with the target's best feedback, moves on from an attack that stalls, and adapts to refusals.
 
     Args:
         norm: The norm of the radius.
@@ -57,29 +61,34 @@ class Auto(Attack):
         return None if self.certify is None else self._certifiable("labels").risk(run_size)
 
     def run(self, problem: Problem) -> Steps[Outcome | None]:
-        budget = problem.remaining()
-        attacks = list(self._attacks(problem))
+        budget, courier = problem.remaining(), Courier(problem)
+        repeated = yield from courier.calibrate()
+        is_noisy = problem.feedback == "scores" and not any(refused(repeated)) and not same_outputs(*repeated.split(1))
+        lookout = None if courier.disguise.separation else Lookout(problem)
+        yield from Disguised(problem, courier, self.bound, lookout).run(partial(self._search, is_noisy=is_noisy))
+        example = problem.confirmed()
+        if example is None or self.certify is None or not lookout or lookout.has_seen_a_detector:
+            return None  # a certificate's samples cannot be disguised
+        reserve = max(0, 2 * problem.remaining() - budget - CERTIFYING)
+        rest = replace(problem, examples=[example], remaining=lambda: max(0, problem.remaining() - reserve))
+        with suppress(UsageError):  # the radius may hold no point of the grid
+            return (yield from self._certifiable(problem.feedback).run(rest))
+        return None
+
+    def _search(self, problem: Problem, is_noisy: bool) -> Steps[None]:
+        attacks, window = list(self._attacks(problem)), max(SHORTEST_WINDOW, problem.remaining() // WINDOWS)
         if isinstance(problem.domain, Images):  # a search for patterns is slow to find that mere brightness is enough
             shifted = torch.stack([problem.clean + 1, problem.clean - 1])
             yield problem.domain.clip(self.bound.project(shifted, problem.clean))
-        if problem.feedback == "scores" and not same_outputs(*(yield torch.stack([problem.clean] * 2)).split(1)):
+        if is_noisy:
             attacks.sort(key=lambda attack: attack.feedback != "labels")  # noise drowns small changes in the scores
         turns = [_Turn(attack, problem, self.bound) for attack in attacks]
-        window = max(SHORTEST_WINDOW, budget // WINDOWS)
         while problem.confirmed() is None and (turns := [turn for turn in turns if not turn.is_over]):
             # The first that is not hopeless goes on. If all are, the one with the best prospects.
             prospects = {turn: turn.prospects(problem.remaining() / window) for turn in turns}
             hopeful = [turn for turn in turns if prospects[turn] >= HOPELESS]
             chosen = hopeful[0] if hopeful else max(turns, key=lambda turn: (prospects[turn], -len(turn.gaps)))
             yield from chosen.run(window)
-        example = problem.confirmed()
-        if example is None or self.certify is None:
-            return None
-        reserve = max(0, 2 * problem.remaining() - budget - CERTIFYING)
-        rest = replace(problem, examples=[example], remaining=lambda: max(0, problem.remaining() - reserve))
-        with suppress(UsageError):  # the radius may hold no point of the grid
-            return (yield from self._certifiable(problem.feedback).run(rest))
-        return None
 
     def _attacks(self, problem: Problem) -> Iterator[Attack]:
         """The strongest first. Labels come last where there are scores, since a defense may bend those."""

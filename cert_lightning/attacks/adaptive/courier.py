@@ -1,0 +1,77 @@
+"""Gets queries answered, and learns from refusals alone how much disguise that takes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cert_lightning.attacks.adaptive.disguise import Disguise
+from cert_lightning.certify.goal import NO_ANSWER
+from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.targets.outputs import labels_of
+
+WIDEST, HARMLESS, NARROWEST = 0.12, 0.04, 0.004  # separations, as shares of the range
+NARROWING = 0.87  # from one trial of the separation to the next
+REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused query is sent again
+SOFTEST = 6
+RELAXING = 0.005  # of the softness, with each answer
+
+
+def refused(outputs: Tensor) -> list[bool]:
+    return [label == NO_ANSWER for label in labels_of(outputs).tolist()]
+
+
+class Courier:
+    def __init__(self, problem: Problem) -> None:
+        self.disguise = Disguise(problem)
+        self.streak = 0  # queries since the last refusal
+
+    def calibrate(self) -> Steps[Tensor]:
+        """Find how near two queries may lie, around a decoy: trials near the input would spoil it for the example.
+
+        Returns the answers to the decoy and to its repeat.
+        """
+        disguise, decoy = self.disguise, self.disguise.decoy(WIDEST)
+        answers = yield disguise.remember(torch.cat([decoy, decoy]))
+        if refused(answers) == [False, True]:
+            size = disguise.separation = WIDEST
+            while (size := NARROWING * size) > NARROWEST:
+                gap = disguise.gap(trial := disguise.under_field(decoy, size))
+                if any(refused((yield disguise.remember(trial)))):
+                    break
+                disguise.separation = max(gap, NARROWEST)
+        return answers
+
+    def ask(self, queries: Tensor) -> Steps[tuple[Tensor, Tensor]]:
+        """What was answered, without its fields, and the answers. Only a query that no redraw helps has none."""
+        disguise, level = self.disguise, self.disguise.level
+        contents = disguise.softened(queries).clone()
+        outputs = (yield disguise.separated(contents)).clone()
+        for row, is_refused in enumerate(refused(outputs)):
+            if is_refused:
+                contents[row], outputs[row] = yield from self._redraw(queries[row : row + 1], level)
+            self.streak += 1
+        disguise.softness = max(min(disguise.softness, 1), disguise.softness - RELAXING * len(queries))
+        return contents, outputs
+
+    def _redraw(self, query: Tensor, refused_at_level: int) -> Steps[tuple[Tensor, Tensor]]:
+        """If only softening helps, it looked too noisy. Otherwise it was too like earlier queries."""
+        disguise = self.disguise
+        for further in REDRAWS:
+            content = disguise.softened(query, further)
+            output = yield disguise.separated(content)
+            if is_answered := not any(refused(output)):
+                break
+        if is_answered and further:
+            disguise.softness = min(max(disguise.softness + 0.5, 1), SOFTEST)
+        elif disguise.level == refused_at_level:
+            self._widen()
+        self.streak = 0
+        return content[0], output[0]
+
+    def _widen(self) -> None:
+        """Quickly while that costs the attack little, and beyond that only if refusals follow each other closely."""
+        separation = self.disguise.separation
+        quickly = min(max(1.5 * separation, NARROWEST), HARMLESS)
+        gently = separation * (1 + 0.15 * math.exp(-self.streak / 10))
+        self.disguise.separation = min(max(quickly, gently), WIDEST)

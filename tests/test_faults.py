@@ -66,7 +66,8 @@ def test_a_truncated_checkpoint_is_named_and_the_others_are_kept(cli, tiny_data,
     cli(*command, "--trainer.max_epochs", 1)
     best = (tmp_path / "best.ckpt").read_bytes()
     truncate(tmp_path / "last.ckpt")
-    assert "last.ckpt is not a weights file" in cli(*command, "--trainer.max_epochs", 2, status=2)
+    (tmp_path / "model.safetensors").unlink()
+    assert "last.ckpt is not a weights file" in cli(*command, "--trainer.max_epochs", 1, status=2)
     assert (tmp_path / "best.ckpt").read_bytes() == best
 
 

@@ -26,13 +26,17 @@ def stored(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_records_hold_what_their_release_printed(stored, run):
-    printed = list(csv.DictReader((stored / run / "results.csv").read_text().splitlines()))
+def assert_as_printed(run):
+    printed = list(csv.DictReader((run / "results.csv").read_text().splitlines()))
     for record, row in zip(cl.read_records(run), printed, strict=True):
         assert {name: "" if (value := record.row()[name]) is None else str(value) for name in row} == row
         assert (record.adversarial is not None) == bool(row["distance"])
         assert bool(record.certificate) == bool(row["lower_bound"])
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_records_hold_what_their_release_printed(stored, run):
+    assert_as_printed(stored / run)
 
 
 @pytest.mark.parametrize("run", ["image", "speech", "denoised"])
@@ -53,6 +57,16 @@ def test_a_run_resumes_and_keeps_its_files(cli, stored, run):
     cli("attack", "--config", f"{run}/config.yaml", "--model.attack.epsilon", "null")
     assert [path.read_bytes() for path in kept] == before
     assert lost.exists()
+
+
+@pytest.mark.parametrize("run", ["bounded", "auto"])
+def test_a_run_of_release_0_3_opens_verifies_and_resumes(cli, tmp_path, monkeypatch, run):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "stored" / "0.3.0", folder := tmp_path / "stored"))
+    assert_as_printed(folder / run)
+    certificate = folder / run / "certificates" / "0.png.safetensors"
+    assert cli("verify", certificate, "--config", f"{run}/config.yaml", "-n", 300, "--seed", 0).startswith("confirmed")
+    (folder / run / "records" / "1.png.safetensors").unlink()
+    assert "Reusing 1 of 2" in cli("attack", "--config", f"{run}/config.yaml")
 
 
 def test_earlier_records_are_judged_by_todays_rule(stored):

@@ -18,13 +18,13 @@ from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.guided.attack import Guided
 from cert_lightning.attacks.label.adba import ADBA
 from cert_lightning.attacks.label.ttba import TtBA
-from cert_lightning.attacks.score.base import margins_of
 from cert_lightning.attacks.score.nes import NES
 from cert_lightning.attacks.score.square import Square
 from cert_lightning.certify.bound import Bound
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.image import Images
 from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
+from cert_lightning.query.points import margins_of
 from cert_lightning.targets.outputs import labels_of, same_outputs
 
 WINDOWS = 10  # in a budget. Progress is judged after each.

@@ -18,7 +18,12 @@ def findings(run: Run) -> list[str]:
         loudness = "" if summary["snr"] is None else f", {summary['snr']:.0f} dB below the signal"
         sentences.append(f"Its examples lie at a mean l2 distance of {number(summary['l2_distance'])}{loudness}.")
     if blocked := sum(record.status == "blocked" and not record.fooled for record in run.records):
-        sentences.append(f"On {blocked} a detector rejected its queries, and it did not adapt to that.")
+        caveat = (
+            "in spite of its disguise" if run.adapts else "and it did not adapt: an attacker would, so try Adaptive"
+        )
+        sentences.append(f"On {blocked} it failed while a detector rejected some of its queries, {caveat}.")
+    if summary["accounts"] is not None:
+        sentences.append(f"Bans made it open {number(summary['accounts'])} accounts for an input, on average.")
     if run.p:
         certified = sum(record.lower_bound is not None for record in run.records)
         sentences.append(

@@ -24,7 +24,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.manifest = read_manifest(self.folder)
-        self.settings: dict[str, Any] = self.manifest["settings"]
+        self.settings: dict[str, Any] = _unwrapped(self.manifest["settings"])
         self.records: list[Record] = list(outlines(self.folder))
 
     @cached_property
@@ -59,6 +59,12 @@ class Run:
         return "model.attack.p" in self.settings
 
     @property
+    def adapts(self) -> bool:
+        return self.kind("model.attack") == "Adaptive" or (
+            self.kind("model.attack") == "Auto" and self.manifest["format"] > 2
+        )
+
+    @property
     def attacked(self) -> list[Record]:
         return [record for record in self.records if record.attacked]
 
@@ -89,6 +95,13 @@ class Run:
         if label is None or label < 0:
             return "no answer"
         return names[label] if label < len(names) else f"class {label}"
+
+
+def _unwrapped(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the attack inside `Adaptive` count as its own."""
+    if not settings.get("model.attack.class_path", "").endswith(".Adaptive"):
+        return settings
+    return {key.replace("model.attack.attack.", "model.attack."): value for key, value in settings.items()} | settings
 
 
 @dataclass

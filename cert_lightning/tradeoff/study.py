@@ -86,7 +86,7 @@ class Tradeoff:
 
     def contents(self, data: ImageData) -> dict[str, Any]:
         """What must stay the same for a folder to resume, besides the settings."""
-        data.serve(self.target.domain or data.domain)
+        data.prepare_for(self.target)
         labels = torch.tensor([-1 if example.label is None else example.label for example in data.chosen()])
         chosen = Benign([partial(data.domain.read, example.source) for example in data.chosen()])
         batches = chain([labels], chosen.batches(), data.benign(self.benign_count).batches())

@@ -8,11 +8,13 @@ from torch import Tensor
 from cert_lightning.attacks.adaptive.disguise import Disguise
 from cert_lightning.certify.goal import NO_ANSWER
 from cert_lightning.query.attack import Problem, Steps
+from cert_lightning.query.points import margins_of
 from cert_lightning.targets.outputs import labels_of
 
 WIDEST, HARMLESS, NARROWEST = 0.12, 0.04, 0.004  # separations, as shares of the range
 NARROWING = 0.87  # from one trial of the separation to the next
 REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused query is sent again
+FORGETTING = 0.1  # of the usual answer, with each new one
 SOFTEST = 6
 RELAXING = 0.005  # of the softness, with each answer
 
@@ -23,7 +25,8 @@ def refused(outputs: Tensor) -> list[bool]:
 
 class Courier:
     def __init__(self, problem: Problem) -> None:
-        self.disguise = Disguise(problem)
+        self.disguise, self.goal = Disguise(problem), problem.goal
+        self.usual: float | None = None  # the running mean of the answers' margins, or of their successes
         self.streak = 0  # queries since the last refusal
 
     def calibrate(self) -> Steps[Tensor]:
@@ -46,13 +49,24 @@ class Courier:
         """What was answered, without its fields, and the answers. Only a query that no redraw helps has none."""
         disguise, level = self.disguise, self.disguise.level
         contents = disguise.softened(queries).clone()
-        outputs = (yield disguise.separated(contents)).clone()
+        outputs = (yield (sent := disguise.separated(contents))).clone()
+        disguise.learn(sent - contents, self._effects(outputs))
         for row, is_refused in enumerate(refused(outputs)):
             if is_refused:
                 contents[row], outputs[row] = yield from self._redraw(queries[row : row + 1], level)
             self.streak += 1
         disguise.softness = max(min(disguise.softness, 1), disguise.softness - RELAXING * len(queries))
         return contents, outputs
+
+    def _effects(self, outputs: Tensor) -> Tensor:
+        """How much nearer to the goal than usual each answer is, within 1 either way. A refusal says nothing."""
+        effects = []
+        gains = self.goal.met(outputs).float() if outputs.ndim == 1 else margins_of(self.goal, outputs)
+        for gain, is_refused in zip(gains.tolist(), refused(outputs), strict=True):
+            usual = gain if self.usual is None else self.usual
+            effects.append(0.0 if is_refused else min(max(gain - usual, -1), 1))
+            self.usual = self.usual if is_refused else usual + FORGETTING * (gain - usual)
+        return torch.tensor(effects)
 
     def _redraw(self, query: Tensor, refused_at_level: int) -> Steps[tuple[Tensor, Tensor]]:
         """If only softening helps, it looked too noisy. Otherwise it was too like earlier queries."""

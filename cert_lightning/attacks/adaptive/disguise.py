@@ -22,7 +22,7 @@ class Disguise:
 
     Attributes:
         separation: The least distance between two queries' thumbnails. Smooth fields provide it.
-        softness: Each whole level of it takes the finest band out of a perturbation, and the first out of the input too.
+        softness: Each whole level takes the finest band out of a perturbation. The first softens the input too.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -34,6 +34,7 @@ class Disguise:
         self.loudness = ROOM  # of the fields, as a multiple of the separation
         self.home = self._thumbnails(self.clean)
         self.sent = self.home[:0]
+        self.felt = torch.zeros_like(self.home)  # the field that sways the model most, as far as answers show
 
     @property
     def level(self) -> int:
@@ -42,6 +43,10 @@ class Disguise:
     def remember(self, queries: Tensor) -> Tensor:
         self.sent = torch.cat([self.sent, self._thumbnails(queries)])
         return queries
+
+    def learn(self, fields: Tensor, effects: Tensor) -> None:
+        """Later fields keep across the direction that these effects point to, so the model feels them less."""
+        self.felt += effects.to(fields.device) @ self._thumbnails(fields)
 
     def gap(self, query: Tensor) -> float:
         """To the nearest that was sent."""
@@ -71,9 +76,9 @@ class Disguise:
     def _separated(self, query: Tensor) -> Tensor:
         """Of several fields it takes the one that leads farthest from the others, so they can all be faint."""
         thumbnail = self._thumbnails(query)
-        if self._clearances(thumbnail) >= self.separation:
+        if self._clearances(thumbnail) >= 2 * self.separation:
             return query
-        self.loudness *= 0.99
+        self.loudness = max(0.99 * self.loudness, ROOM)
         while True:
             size = self.loudness * self.separation
             fields = min(size, LOUDEST) * self._directions(FIELDS)
@@ -93,7 +98,8 @@ class Disguise:
 
     def _directions(self, count: int) -> Tensor:
         """The thumbnails of smooth fields of size 1."""
-        return F.normalize(Smooth().sample((count, *self.small), self.generator).flatten(1))
+        fields, felt = Smooth().sample((count, *self.small), self.generator).flatten(1), F.normalize(self.felt)
+        return F.normalize(fields - (fields @ felt.T) * felt)
 
     def _moved(self, query: Tensor, thumbnail: Tensor) -> Tensor:
         field = F.interpolate(thumbnail.view(1, *self.small), self.shape[1:], mode="bicubic").view(query.shape)

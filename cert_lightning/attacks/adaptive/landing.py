@@ -14,7 +14,7 @@ from cert_lightning.targets.outputs import labels_of
 
 RECENT = 8  # successes, whose mean cancels the attack's probes
 RECENCY = 1.15  # the weight of each, beside the one before
-REHEARSALS = (1.0, 0.9, 0.9, 1.0, 0.8, 0.9, 1.0, 0.8)  # shares of the example's perturbation that must all meet the goal
+REHEARSALS = (1.0, 0.9, 0.9, 1.0, 0.8, 0.9, 1.0, 0.8)  # shares of the perturbation that must all meet the goal
 FARTHEST, NEAREST = 3.0, 1.25  # the example's perturbation as a multiple of that mean
 SPACING, FEWEST_BETWEEN = 0.1, 10  # from one try to the next: as a share of the queries so far, and in queries
 RISKY = range(35, 120)  # queries since a refusal. Some detectors forget at each flag, and are then slowly primed.

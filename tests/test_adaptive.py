@@ -10,7 +10,7 @@ from scipy.stats import norm
 from support import Halfspace, UniformBox, grey, own_photos, rows
 
 import cert_lightning as cl
-from cert_lightning.attacks import Adaptive, Auto, Certifiable, Guided, HopSkipJump, Square
+from cert_lightning.attacks import NES, Adaptive, Auto, Certifiable, Guided, HopSkipJump
 from cert_lightning.data import CIFAR10
 from cert_lightning.detectors import Blacklight, Detector, NearestNeighbor
 from cert_lightning.metrics.summary import summarise
@@ -70,7 +70,7 @@ def fine_halfspace(gap):
     return model
 
 
-@pytest.mark.parametrize("attack", [Guided(0.5), Square(0.02), HopSkipJump(0.5)], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize("attack", [Guided(0.5), NES(0.5, "l2"), HopSkipJump(0.5)], ids=lambda each: type(each).__name__)
 def test_it_lands_one_answered_example_where_the_plain_attack_is_blocked(attack):
     """Two queries within these radii are always nearer than the threshold, so only one can get an answer."""
     model, settings = fine_halfspace(0.08), {"detectors": [NearestNeighbor(reject=True)], "budget": 600}

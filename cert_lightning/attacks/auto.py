@@ -1,7 +1,6 @@
 """The attack to run when you know only the norm, the radius and the budget."""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +15,7 @@ from cert_lightning.attacks.adaptive.courier import Courier, refused
 from cert_lightning.attacks.adaptive.lookout import Lookout
 from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.guided.attack import Guided
+from cert_lightning.attacks.honesty import scores_mislead
 from cert_lightning.attacks.label.adba import ADBA
 from cert_lightning.attacks.label.ttba import TtBA
 from cert_lightning.attacks.score.nes import NES
@@ -76,13 +76,16 @@ class Auto(Attack):
         return None
 
     def _search(self, problem: Problem, is_noisy: bool) -> Steps[None]:
-        attacks, window = list(self._attacks(problem)), max(SHORTEST_WINDOW, problem.remaining() // WINDOWS)
+        window = max(SHORTEST_WINDOW, problem.remaining() // WINDOWS)
         if isinstance(problem.domain, Images):  # a search for patterns is slow to find that mere brightness is enough
             shifted = torch.stack([problem.clean + 1, problem.clean - 1])
             yield problem.domain.clip(self.bound.project(shifted, problem.clean))
-        if is_noisy:
-            attacks.sort(key=lambda attack: attack.feedback != "labels")  # noise drowns small changes in the scores
-        turns = [_Turn(attack, problem, self.bound) for attack in attacks]
+        turns = [_Turn(Guided(self.epsilon, self.norm), problem, self.bound)]
+        uses_scores = problem.feedback == "scores" and (is_noisy or not (yield from _scores_mislead(turns[0])))
+        rivals = [_Turn(attack, problem, self.bound) for attack in self._rivals(problem, uses_scores)]
+        turns = (
+            rivals + turns if uses_scores and not is_noisy else turns + rivals
+        )  # noise drowns small changes in scores
         while problem.confirmed() is None and (turns := [turn for turn in turns if not turn.is_over]):
             # The first that is not hopeless goes on. If all are, the one with the best prospects.
             prospects = {turn: turn.prospects(problem.remaining() / window) for turn in turns}
@@ -90,19 +93,29 @@ class Auto(Attack):
             chosen = hopeful[0] if hopeful else max(turns, key=lambda turn: (prospects[turn], -len(turn.gaps)))
             yield from chosen.run(window)
 
-    def _attacks(self, problem: Problem) -> Iterator[Attack]:
-        """The strongest first. Labels come last where there are scores, since a defense may bend those."""
+    def _rivals(self, problem: Problem, uses_scores: bool) -> list[Attack]:
+        """Of `Guided` from labels, the strongest first."""
         epsilon, norm = self.epsilon, self.norm
-        if problem.feedback == "scores":
-            yield Guided(epsilon, norm, "scores")
-            yield (Square if isinstance(problem.domain, Images) else NES)(epsilon, norm)
-        yield Guided(epsilon, norm)
+        if uses_scores:
+            return [
+                Guided(epsilon, norm, "scores"),
+                (Square if isinstance(problem.domain, Images) else NES)(epsilon, norm),
+            ]
         rival = ADBA(epsilon, norm) if norm == "linf" else TtBA(epsilon, norm)
-        if problem.feedback == "labels" and (rival.has_targeted_form or problem.goal.target is None):
-            yield rival
+        return [rival] if rival.has_targeted_form or problem.goal.target is None else []
 
     def _certifiable(self, feedback: Literal["labels", "scores"]) -> Certifiable:
         return Certifiable(self.certify or 0, norm=self.norm, epsilon=self.epsilon, feedback=feedback)
+
+
+def _scores_mislead(turn: "_Turn") -> Steps[bool]:
+    """A label attack goes as far as its first success, on the way to which the scores are checked."""
+    spent = 0
+    while spent < SHORTEST_WINDOW and (gaps := (yield from turn.step())) and turn.problem.confirmed() is None:
+        if math.isfinite(min(gaps)):
+            return (yield from scores_mislead(turn.problem, turn.queries[gaps.index(min(gaps))]))
+        spent += len(gaps)
+    return False
 
 
 class _Turn:
@@ -126,17 +139,21 @@ class _Turn:
 
     def run(self, window: int) -> Steps[None]:
         gaps: list[float] = []
-        while len(gaps) < window and self.problem.confirmed() is None:
-            try:
-                queries = self.steps.send(self.answer)  # type: ignore[arg-type]
-            except StopIteration:
-                self.is_over = True
-                return
-            outputs = yield queries
-            self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
-            gaps += self._gaps(queries, outputs)
+        while len(gaps) < window and not self.is_over and self.problem.confirmed() is None:
+            gaps += yield from self.step()
         known = [gap for gap in gaps if math.isfinite(gap)]
         self.gaps.append(median(known) if known else math.inf)
+
+    def step(self) -> Steps[list[float]]:
+        """One batch of queries, and their gaps."""
+        try:
+            self.queries = self.steps.send(self.answer)  # type: ignore[arg-type]
+        except StopIteration:
+            self.is_over = True
+            return []
+        outputs = yield self.queries
+        self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
+        return self._gaps(self.queries, outputs)
 
     def _gaps(self, queries: Tensor, outputs: Tensor) -> list[float]:
         """How far each query is from a success: by its margin, or by the logarithm of its distance."""

@@ -96,7 +96,7 @@ def _benign(options: Namespace, target: Target) -> Benign:
         data = parser.instantiate(parser.parse_args([f"--data={json.dumps(each)}" for each in sections if each])).data
     if data is None:
         return Benign()
-    data.serve(target.domain or data.domain)
+    data.prepare_for(target)
     benign: Benign = data.benign(options.benign or BENIGN_INPUTS)
     return benign
 

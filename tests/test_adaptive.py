@@ -70,7 +70,9 @@ def fine_halfspace(gap):
     return model
 
 
-@pytest.mark.parametrize("attack", [Guided(0.5), NES(0.5, "l2"), HopSkipJump(0.5)], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize(
+    "attack", [Guided(0.5), NES(0.5, "l2"), HopSkipJump(0.5)], ids=lambda each: type(each).__name__
+)
 def test_it_lands_one_answered_example_where_the_plain_attack_is_blocked(attack):
     """Two queries within these radii are always nearer than the threshold, so only one can get an answer."""
     model, settings = fine_halfspace(0.08), {"detectors": [NearestNeighbor(reject=True)], "budget": 600}
@@ -111,6 +113,32 @@ def test_it_softens_what_looks_noisy(make, detectors):
     (record,) = cl.evaluate(smooth_halfspace(0.1), *grey(1, SHAPE), attack=make(), detectors=detectors)
     assert record.status == "success"
     assert not Rough().watch(None)(record.adversarial[None])
+
+
+class Regular(Detector):
+    """Rejects everything while the last 30 steps between queries have about one length."""
+
+    reject = True
+
+    def watch(self, generator):
+        seen = []
+
+        def is_regular(query):
+            seen.append(query.flatten())
+            steps = torch.stack(seen[-31:]).diff(dim=0).norm(dim=1)
+            return len(steps) == 30 and bool(steps.quantile(0.8) <= 1.3 * steps.quantile(0.2))
+
+        return lambda queries: torch.tensor([is_regular(query) for query in queries])
+
+
+def test_it_waits_out_a_detector_of_sequences_and_then_varies_its_steps():
+    listener, detectors = Listener(), [Regular(), NearestNeighbor(reject=True)]
+    (record,) = cl.evaluate(
+        Halfspace(SHAPE, 9), *grey(1, SHAPE), attack=Adaptive(listener), detectors=detectors, budget=300
+    )
+    assert record.detections["Regular"].first < 60
+    assert record.unanswered < 60
+    assert set(listener.heard) == {0}
 
 
 def test_a_refusal_never_reaches_the_attack_as_an_answer_and_each_redraw_is_billed():

@@ -29,9 +29,7 @@ grid:
       PIHA bans: {model.detectors: [{class_path: PIHA, init_args: *bans}]}
       StatefulDetection bans: {model.detectors: [{class_path: StatefulDetection, init_args: *bans}]}
       NearestNeighbor bans: {model.detectors: [{class_path: NearestNeighbor, init_args: *bans}]}
-      NoiseDetector bans: {model.detectors: [{class_path: NoiseDetector, init_args: *bans}]}
       GWAD bans: {model.detectors: [{class_path: GWAD, init_args: *bans}]}
       GWAD screened bans: {model.detectors: [{class_path: GWAD, init_args: {<<: *bans, screened: true}}]}
       SEAT bans: {model.detectors: [{class_path: SEAT, init_args: *bans}]}
-      FeatureSqueezing bans: {model.detectors: [{class_path: FeatureSqueezing, init_args: *bans}]}
     attack: *both

@@ -15,6 +15,7 @@ WIDEST, HARMLESS, NARROWEST = 0.12, 0.04, 0.004  # separations, as shares of the
 NARROWING = 0.87  # from one trial of the separation to the next
 REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused query is sent again
 FORGETTING = 0.1  # of the usual answer, with each new one
+VARIETY = 0.6
 SOFTEST = 6
 RELAXING = 0.005  # of the softness, with each answer
 
@@ -27,6 +28,7 @@ class Courier:
     def __init__(self, problem: Problem) -> None:
         self.disguise, self.goal = Disguise(problem), problem.goal
         self.usual: float | None = None  # the running mean of the answers' margins, or of their successes
+        self.decoy: Tensor | None = None  # one that has been answered
         self.streak = 0  # queries since the last refusal
 
     def calibrate(self) -> Steps[Tensor]:
@@ -36,6 +38,7 @@ class Courier:
         """
         disguise, decoy = self.disguise, self.disguise.decoy(WIDEST)
         answers = yield disguise.remember(torch.cat([decoy, decoy]))
+        self.decoy = None if refused(answers)[0] else decoy
         if refused(answers) == [False, True]:
             size = disguise.separation = WIDEST
             while (size := NARROWING * size) > NARROWEST:
@@ -76,12 +79,21 @@ class Courier:
             output = yield disguise.separated(content)
             if is_answered := not any(refused(output)):
                 break
+        if not is_answered and (yield from self._wait_while_locked_out()):
+            return (yield from self._redraw(query, -1))
         if is_answered and further:
             disguise.softness = min(max(disguise.softness + 0.5, 1), SOFTEST)
         elif disguise.level == refused_at_level:
             self._widen()
         self.streak = 0
         return content[0], output[0]
+
+    def _wait_while_locked_out(self) -> Steps[bool]:
+        """If even the decoy is refused, the sequence of queries is at fault: fill it with decoys of a looser kind."""
+        disguise, was_locked_out = self.disguise, False
+        while self.decoy is not None and any(refused((yield disguise.separated(self.decoy)))):
+            disguise.separation, disguise.variety, was_locked_out = max(disguise.separation, HARMLESS), VARIETY, True
+        return was_locked_out
 
     def _widen(self) -> None:
         """Quickly while that costs the attack little, and beyond that only if refusals follow each other closely."""

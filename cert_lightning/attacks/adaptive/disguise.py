@@ -1,4 +1,4 @@
-"""Two ways to make a query look ordinary, each with one dial. Sizes are root mean squares, as shares of the range."""
+"""Three ways to make a query look ordinary, each with a dial. Sizes are root mean squares, as shares of the range."""
 
 import math
 
@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cert_lightning.certify.noise import Smooth
+from cert_lightning.core.streams import numpy_stream
 from cert_lightning.query.attack import Problem
 
 THUMBNAIL = 8  # values along each side
@@ -18,19 +19,21 @@ BRIGHTNESS_LAG = 3  # levels. Photos hold far more fine brightness than fine col
 
 
 class Disguise:
-    """With both dials at 0 it changes nothing.
+    """With all dials at 0 it changes nothing.
 
     Attributes:
         separation: The least distance between two queries' thumbnails. Smooth fields provide it.
         softness: Each whole level takes the finest band out of a perturbation. The first softens the input too.
+        variety: The deviation of the logarithm of the fields' sizes. Steps of one size give a search away.
     """
 
     def __init__(self, problem: Problem) -> None:
         self.clean, self.domain, self.generator = problem.clean, problem.domain, problem.stream("disguise")
+        self.random = numpy_stream(self.generator)
         self.range = self.domain.high - self.domain.low
         self.shape = channels, height, width = (1, 1, *self.clean.shape)[-3:]  # a signal is an image of one row
         self.small = channels, min(THUMBNAIL, height), min(THUMBNAIL if height > 1 else THUMBNAIL**2, width)
-        self.separation = self.softness = 0.0
+        self.separation = self.softness = self.variety = 0.0
         self.loudness = ROOM  # of the fields, as a multiple of the separation
         self.home = self._thumbnails(self.clean)
         self.sent = self.home[:0]
@@ -79,8 +82,9 @@ class Disguise:
         if self._clearances(thumbnail) >= 2 * self.separation:
             return query
         self.loudness = max(0.99 * self.loudness, ROOM)
+        spread = math.exp(self.variety * abs(self.random.normal()))
         while True:
-            size = self.loudness * self.separation
+            size = spread * self.loudness * self.separation
             fields = min(size, LOUDEST) * self._directions(FIELDS)
             moved = self._moved(query, fields[self._clearances(thumbnail + fields).argmax()])
             if size >= LOUDEST or self._clearances(self._thumbnails(moved)) >= self.separation:

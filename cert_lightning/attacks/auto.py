@@ -4,11 +4,9 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import median
 from typing import Literal
 
 import torch
-from torch import Tensor
 
 from cert_lightning.attacks.adaptive.attack import Disguised
 from cert_lightning.attacks.adaptive.courier import Courier, refused
@@ -20,16 +18,15 @@ from cert_lightning.attacks.label.adba import ADBA
 from cert_lightning.attacks.label.ttba import TtBA
 from cert_lightning.attacks.score.nes import NES
 from cert_lightning.attacks.score.square import Square
+from cert_lightning.attacks.turn import Turn
 from cert_lightning.certify.bound import Bound
 from cert_lightning.core.errors import UsageError, require
 from cert_lightning.domains.image import Images
 from cert_lightning.query.attack import Attack, Outcome, Problem, Steps
-from cert_lightning.query.points import margins_of
-from cert_lightning.targets.outputs import labels_of, same_outputs
+from cert_lightning.targets.outputs import same_outputs
 
 WINDOWS = 10  # in a budget. Progress is judged after each.
 SHORTEST_WINDOW = 40
-TRIAL_WINDOWS = 3  # that an attack gets before it is judged
 HOPELESS = 0.3  # the prospects below which another attack gets a turn
 CERTIFYING = 200  # queries for the certificate, besides as many as the example took
 
@@ -45,7 +42,7 @@ class Auto(Attack):
         certify: The success probability to prove once there is an example. With None it stops there.
     """
 
-    goes_on_after_success = True
+    goes_on_after_success = draws_on_device = True
 
     norm: Literal["l2", "linf"] = "linf"
     epsilon: float = 8 / 255
@@ -80,9 +77,9 @@ class Auto(Attack):
         if isinstance(problem.domain, Images):  # a search for patterns is slow to find that mere brightness is enough
             shifted = torch.stack([problem.clean + 1, problem.clean - 1])
             yield problem.domain.clip(self.bound.project(shifted, problem.clean))
-        turns = [_Turn(Guided(self.epsilon, self.norm), problem, self.bound)]
+        turns = [Turn(Guided(self.epsilon, self.norm), problem, self.bound)]
         uses_scores = problem.feedback == "scores" and (is_noisy or not (yield from _scores_mislead(turns[0])))
-        rivals = [_Turn(attack, problem, self.bound) for attack in self._rivals(problem, uses_scores)]
+        rivals = [Turn(attack, problem, self.bound) for attack in self._rivals(problem, uses_scores)]
         turns = (
             rivals + turns if uses_scores and not is_noisy else turns + rivals
         )  # noise drowns small changes in scores
@@ -108,56 +105,11 @@ class Auto(Attack):
         return Certifiable(self.certify or 0, norm=self.norm, epsilon=self.epsilon, feedback=feedback)
 
 
-def _scores_mislead(turn: "_Turn") -> Steps[bool]:
+def _scores_mislead(turn: Turn) -> Steps[bool]:
     """A label attack goes as far as its first success, on the way to which the scores are checked."""
     spent = 0
     while spent < SHORTEST_WINDOW and (gaps := (yield from turn.step())) and turn.problem.confirmed() is None:
         if math.isfinite(min(gaps)):
-            return (yield from scores_mislead(turn.problem, turn.queries[gaps.index(min(gaps))]))
+            return (yield from scores_mislead(turn.problem, turn.queries[gaps.index(min(gaps))].cpu()))
         spent += len(gaps)
     return False
-
-
-class _Turn:
-    """One attack, which can be set aside and taken up again."""
-
-    def __init__(self, attack: Attack, problem: Problem, bound: Bound) -> None:
-        self.problem, self.bound, self.sees_scores = problem, bound, attack.feedback == "scores"
-        self.steps, self.answer = attack.run(problem), None
-        self.gaps: list[float] = []  # what was still missing after each window
-        self.is_over = False
-
-    def prospects(self, windows_left: float) -> float:
-        """The share of its gap that it can still close, if each doubling of its queries gains as much as the last."""
-        count = len(self.gaps)
-        if count and math.isinf(self.gaps[-1]):  # not one query fooled the model, at any distance
-            return 0
-        if count < TRIAL_WINDOWS or self.gaps[-1] <= 0:
-            return math.inf
-        gain = self.gaps[count // 2 - 1] - self.gaps[-1]
-        return gain * math.log2(1 + windows_left / count) / self.gaps[-1] if gain > 0 else 0
-
-    def run(self, window: int) -> Steps[None]:
-        gaps: list[float] = []
-        while len(gaps) < window and not self.is_over and self.problem.confirmed() is None:
-            gaps += yield from self.step()
-        known = [gap for gap in gaps if math.isfinite(gap)]
-        self.gaps.append(median(known) if known else math.inf)
-
-    def step(self) -> Steps[list[float]]:
-        """One batch of queries, and their gaps."""
-        try:
-            self.queries = self.steps.send(self.answer)  # type: ignore[arg-type]
-        except StopIteration:
-            self.is_over = True
-            return []
-        outputs = yield self.queries
-        self.answer = outputs if self.sees_scores else labels_of(outputs)  # type: ignore[assignment]
-        return self._gaps(self.queries, outputs)
-
-    def _gaps(self, queries: Tensor, outputs: Tensor) -> list[float]:
-        """How far each query is from a success: by its margin, or by the logarithm of its distance."""
-        if self.sees_scores:
-            return [-margin for margin in margins_of(self.problem.goal, outputs).tolist()]
-        distances = self.bound.distances(self.problem.domain.clip(queries), self.problem.clean) / self.bound.limit
-        return distances.log().masked_fill(~self.problem.goal.met(labels_of(outputs)), math.inf).tolist()

@@ -69,7 +69,7 @@ class Disguised:
         if self.lookout and not self.lookout.has_seen_a_detector:
             return (yield from self.lookout.ask(queries))
         answers = []
-        for rows in self.problem.domain.clip(queries).split(ROWS):
+        for rows in self.problem.domain.clip(queries.cpu()).split(ROWS):
             contents, outputs = yield from self.courier.ask(rows)
             self.landing.observe(contents, outputs)
             yield from self.landing.try_if_due()

@@ -29,6 +29,6 @@ class Lookout:
     def _control(self, query: Tensor) -> Steps[None]:
         self.skipped += 1
         if self.refused_controls or self.skipped > self.spacing:
-            is_refused = any(refused((yield 2 * self.problem.clean - query[None])))
+            is_refused = any(refused((yield 2 * self.problem.clean - query[None].cpu())))
             self.refused_controls = self.refused_controls + 1 if is_refused else 0
             self.skipped, self.spacing = 0, min(2 * self.spacing + 1, MOST_SKIPPED)

@@ -80,9 +80,8 @@ class Auto(Attack):
         turns = [Turn(Guided(self.epsilon, self.norm), problem, self.bound)]
         uses_scores = problem.feedback == "scores" and (is_noisy or not (yield from _scores_mislead(turns[0])))
         rivals = [Turn(attack, problem, self.bound) for attack in self._rivals(problem, uses_scores)]
-        turns = (
-            rivals + turns if uses_scores and not is_noisy else turns + rivals
-        )  # noise drowns small changes in scores
+        scores_first = uses_scores and not is_noisy  # noise drowns small changes in them
+        turns = rivals + turns if scores_first else turns + rivals
         while problem.confirmed() is None and (turns := [turn for turn in turns if not turn.is_over]):
             # The first that is not hopeless goes on. If all are, the one with the best prospects.
             prospects = {turn: turn.prospects(problem.remaining() / window) for turn in turns}
@@ -94,10 +93,8 @@ class Auto(Attack):
         """Of `Guided` from labels, the strongest first."""
         epsilon, norm = self.epsilon, self.norm
         if uses_scores:
-            return [
-                Guided(epsilon, norm, "scores"),
-                (Square if isinstance(problem.domain, Images) else NES)(epsilon, norm),
-            ]
+            climber = Square if isinstance(problem.domain, Images) else NES
+            return [Guided(epsilon, norm, "scores"), climber(epsilon, norm)]
         rival = ADBA(epsilon, norm) if norm == "linf" else TtBA(epsilon, norm)
         return [rival] if rival.has_targeted_form or problem.goal.target is None else []
 

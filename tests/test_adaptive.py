@@ -218,6 +218,13 @@ def test_five_rejecting_detectors_stop_neither_the_attack_nor_a_certificate(real
     assert cl.verify(record.certificate, model, samples=300, seed=0, **guards).verdict == "confirmed"
 
 
+def test_a_pass_against_an_attack_that_does_not_adapt_says_so(cli, tmp_path):
+    guarded = [*own_photos(tmp_path, 2), "--model.detectors+=NearestNeighbor", "--model.detectors.reject=true"]
+    attack = ["--model.attack=HopSkipJump", "--model.attack.epsilon=0.3", "--model.budget=100"]
+    assert "blocked 2 of the attacks, which did not adapt" in cli(*guarded, *attack, "--require=0.5")
+    assert "--model.attack Auto" in (tmp_path / "run" / "report.html").read_text()
+
+
 def test_the_command_runs_it_and_reports_accounts(cli, tmp_path):
     attack = ["--model.attack=Adaptive", "--model.attack.attack=Guided", "--model.attack.attack.epsilon=3"]
     printed = cli(*own_photos(tmp_path), *attack, "--model.detectors+=NearestNeighbor", "--model.detectors.ban_after=1")

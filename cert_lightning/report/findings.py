@@ -18,10 +18,7 @@ def findings(run: Run) -> list[str]:
         loudness = "" if summary["snr"] is None else f", {summary['snr']:.0f} dB below the signal"
         sentences.append(f"Its examples lie at a mean l2 distance of {number(summary['l2_distance'])}{loudness}.")
     if blocked := sum(record.status == "blocked" and not record.fooled for record in run.records):
-        caveat = (
-            "in spite of its disguise" if run.adapts else "and it did not adapt: an attacker would, so try Adaptive"
-        )
-        sentences.append(f"On {blocked} it failed while a detector rejected some of its queries, {caveat}.")
+        sentences.append(f"On {blocked} it failed, and a detector rejected some of its queries.")
     if summary["accounts"] is not None:
         sentences.append(f"Bans made it open {number(summary['accounts'])} accounts for an input, on average.")
     if run.p:

@@ -28,7 +28,14 @@ def verdict_sentence(run: Run) -> str:
         "pass": f"Not broken by {threat.budget:,} queries an input: {facts}, where {required} is required.",
         "fail": f"Failed: {facts}, where {required} is required.",
         "inconclusive": f"Inconclusive: {facts}, but {undecided:,} undecided ones could take that below {required}.",
-    }.get(verdict["result"], f"{facts}.")
+    }.get(verdict["result"], f"{facts}.") + _unless_it_adapts(run)
+
+
+def _unless_it_adapts(run: Run) -> str:
+    blocked = sum(record.status == "blocked" and not record.fooled for record in run.records)
+    if run.adapts or not blocked:
+        return ""
+    return f" But a detector blocked {blocked:,} of the attacks, which did not adapt as Auto or a real attacker would."
 
 
 def bound_explained(run: Run) -> str:
@@ -85,15 +92,16 @@ def next_steps(run: Run) -> list[tuple[str, str]]:
     if run.threat.epsilon is None and run.summary["snr"] is None:
         bounded = "--model.attack Auto --model.attack.norm linf --model.attack.epsilon 8/255"
         steps.append(("Ask about a limit on the changes, which gives an accuracy.", variant("bounded", bounded)))
+    if run.threat.epsilon is not None and _unless_it_adapts(run):
+        adaptive = (
+            f"--model.attack Auto --model.attack.norm {run.threat.norm} --model.attack.epsilon {run.threat.epsilon}"
+        )
+        steps.append(("See whether the detectors stop an attacker who adapts.", variant("adaptive", adaptive)))
     if any(record.fooled for record in run.records):
         if run.summary["snr"] is None:
-            recipe = f"configs/fit/cifar10-resnet20-trades-{'l2' if run.threat.norm == 'l2' else 'linf'}.yaml"
-            steps.append(
-                (
-                    "Train against such changes. This recipe does so on CIFAR-10.",
-                    f"cert-lightning fit --config {recipe}",
-                )
-            )
+            recipe = "--config configs/fit/finetune.yaml --config configs/fit/overlays/trades.yaml"
+            command = f"cert-lightning fit {recipe} --model.weights YOUR_WEIGHTS --data.root YOUR_IMAGES"
+            steps.append(("Fine-tune the model against such changes.", command))
         if not run.threat.defenses:
             noise = variant("rand-pre", "--config configs/defenses/rand-pre.yaml")
             steps.append(("See whether noise on each query slows the attacker down.", noise))

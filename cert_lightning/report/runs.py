@@ -60,9 +60,9 @@ class Run:
 
     @property
     def adapts(self) -> bool:
-        return self.kind("model.attack") == "Adaptive" or (
-            self.kind("model.attack") == "Auto" and self.manifest["format"] > 2
-        )
+        """Auto does so since the release that brought format 3."""
+        attack = self.kind("model.attack")
+        return attack == "Adaptive" or (attack == "Auto" and self.manifest["format"] >= 3)
 
     @property
     def attacked(self) -> list[Record]:

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytorch_lightning as pl
 import torch
 from common import print_row
 from PIL import Image
-from speed_of_the_rest import Stopwatch
 from timing import ROOT
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
@@ -33,6 +33,14 @@ STEPS, WARM_UP, BATCH = 14, 2, 16
 FINETUNE = ["--config=configs/fit/finetune.yaml", "--trainer.enable_progress_bar=false", "--data.workers=1"]
 FINETUNE += ["--trainer.enable_model_summary=false", "--trainer.accelerator=cpu"]
 SMALL = [*FINETUNE, "--model.weights=cifar10-resnet20"]
+
+
+class Stopwatch(pl.Callback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_train_batch_end(self, *_: object) -> None:
+        self.ends.append(time.perf_counter())
 
 
 def jpeg_folder(root: Path, count: int, size: tuple[int, int] = FULL_SIZE) -> Path:

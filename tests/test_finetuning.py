@@ -1,6 +1,7 @@
 """A user's own model, on their own data."""
 
 import re
+import runpy
 import shutil
 import sys
 
@@ -9,7 +10,8 @@ import soundfile
 import timm
 import torch
 from own import COLOURS, Net, make_colours, tinted
-from support import voice
+from support import ROOT, rows, voice
+from test_docs import commands
 from test_fitting import FINETUNE, assert_same_result
 
 import cert_lightning as cl
@@ -31,6 +33,26 @@ def photos(tmp_path, monkeypatch):
 
 def accuracy(printed):
     return float(re.search(r"test/accuracy\D+([\d.]+)", printed)[1])
+
+
+def test_the_manuals_loop_in_a_tiny_form(cli, real_data, tmp_path, monkeypatch):
+    shutil.rmtree("photos")
+    monkeypatch.setenv("CERT_LIGHTNING_DATA", str(real_data))
+    runpy.run_path(ROOT / "examples" / "class_folders.py")["write"]("photos", 40)
+    tiny = {
+        "fit": ["--trainer.max_epochs=1", "--data.workers=0"],
+        "attack": ["--model.budget=100", "--model.referee_samples=4", "--require=0.99"],  # which both then fail
+    }
+    for command in commands(ROOT / "docs" / "hardening.md"):
+        printed = cli(*command, *tiny.get(command[0], []), status=int(command[0] == "attack"))
+    plain, robust = ([row["id"] for row in rows(tmp_path / "runs" / name)] for name in ("audit-plain", "audit-trades"))
+    assert (
+        plain
+        == robust
+        == [each.id for each in ImageFolder("photos", split="held-out", classes=["airplane", "bird", "truck"]).chosen()]
+    )
+    assert re.search("audit-plain.*audit-trades", printed, re.DOTALL)
+    assert cl.load("runs/trades/model.safetensors").recipe["model.class_path"].endswith("Trades")
 
 
 def test_an_attack_never_takes_what_the_model_was_trained_on(cli, photos, tmp_path, monkeypatch):

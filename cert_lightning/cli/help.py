@@ -26,6 +26,7 @@ BRIEF = {
         "--model.defenses LIST": "For example [RandPre].",
         "--model.detectors LIST": "For example [Blacklight, NearestNeighbor].",
         "--trainer.devices N": "Share the inputs among this many processes.",
+        "--processes_per_device N": "Run this many processes on each device, so that more cores feed it.",
     },
     "tradeoff": _RUN
     | {

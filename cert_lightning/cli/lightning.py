@@ -25,6 +25,7 @@ from cert_lightning.loggers import tracking
 from cert_lightning.models.own import names_code
 from cert_lightning.models.weights import describes_itself
 from cert_lightning.runs.lightning import AuditModule
+from cert_lightning.runs.sharing import SharedDevices
 from cert_lightning.training import Learner, fitting
 from cert_lightning.training.signals import requeue, requeue_signal
 
@@ -153,6 +154,7 @@ class Attack(Command):
         super().add_arguments_to_parser(parser)
         parser.add_argument("--require", type=float | None, help="Fail unless accuracy under attack is at least this.")
         parser.add_argument("--upload_inputs", type=bool, default=False, help="Let W&B have inputs and certificates.")
+        parser.add_argument("--processes_per_device", type=int, default=1, help="So that more cores feed each GPU.")
         parser.set_defaults({"model.attack": {"class_path": "Certifiable"}})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -174,7 +176,10 @@ class Attack(Command):
 
     def instantiate_trainer(self, **kwargs: Any) -> pl.Trainer:
         self.model.progress_bar = self.config.trainer.enable_progress_bar is not False  # it counts inputs, not steps
-        return super().instantiate_trainer(enable_progress_bar=False)
+        if (processes := self.config.processes_per_device) != 1:
+            require(self.config.trainer.strategy == "auto", "processes_per_device sets the strategy: remove yours")
+            kwargs["strategy"] = SharedDevices(processes)
+        return super().instantiate_trainer(enable_progress_bar=False, **kwargs)
 
     def run(self) -> None:
         if number := requeue_signal(self.trainer):

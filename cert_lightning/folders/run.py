@@ -25,6 +25,7 @@ FREE_TO_CHANGE = (
     "run_dir",
     "require",
     "upload_inputs",
+    "processes_per_device",
     "ckpt_path",
     "data.workers",
     "model.batch_size",

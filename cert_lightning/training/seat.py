@@ -44,7 +44,7 @@ class SEATEncoder(Learner):
     def measure(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         with torch.inference_mode(False), torch.no_grad():
             to_copy, to_others = self._distances(images.clone())
-        nearest = torch.cat([to_others, to_others.new_tensor([MARGIN])]).min()
+        nearest = to_others.min() if len(to_others) else MARGIN
         return {"matched": to_copy < nearest, "distance_to_copy": to_copy}
 
     def _distances(self, images: Tensor) -> tuple[Tensor, Tensor]:

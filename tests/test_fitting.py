@@ -1,7 +1,9 @@
 """A fit is never lost, overwritten or passed off as another."""
 
+import os
 import shutil
 import signal
+from unittest import mock
 
 import pytest
 import torch
@@ -61,14 +63,30 @@ def test_a_fit_that_is_stopped_and_moved_ends_as_an_unbroken_one(cli, fit, monke
     assert_same_result("whole", "run4")
 
 
-def test_two_processes_stop_together_and_survive_a_kill(fit):
-    two = [*fit, "--config=configs/fit/overlays/trades.yaml", "--trainer.devices=2", "--trainer.strategy=ddp"]
-    assert start(*two, "--run_dir=whole").wait(300) == 0
-    assert checkpoint("whole/last.ckpt")["global_step"] == 9  # five batches an epoch, shared by two
+@mock.patch.dict(os.environ)
+def test_two_processes_stop_together_and_resume(cli, fit):
+    two = [*fit, "--config=configs/fit/overlays/trades.yaml", "--trainer.devices=2"]
     assert start(*two, "--run_dir=first", STOP="1:4:SIGTERM").wait(300) == 3
     assert checkpoint("first/last.ckpt")["global_step"] == 4
-    assert start(*two, f"--run_dir={shutil.move('first', 'moved')}").wait(300) == 0
+    for folder in ("whole", shutil.move("first", "moved")):
+        cli(*two, "--trainer.strategy=ddp_fork", f"--run_dir={folder}")
+    assert checkpoint("whole/last.ckpt")["global_step"] == 9  # five batches an epoch, shared by two
     assert_same_result("whole", "moved")
+
+
+@mock.patch.dict(os.environ)
+def test_two_processes_train_both_phases_of_the_similarity_encoder(cli, fit):
+    flags = ["--config=configs/fit/cifar10-similarity-encoder.yaml", "--data=ImageFolder", "--data.root=photos"]
+    flags += ["--data.size=16", "--data.batch_size=6", "--trainer.precision=32-true", "--trainer.max_epochs=3"]
+    cli(
+        "fit",
+        *flags,
+        "--trainer.devices=2",
+        "--trainer.accelerator=cpu",
+        "--trainer.strategy=ddp_fork",
+        "--run_dir=run",
+    )
+    assert checkpoint("run/last.ckpt")["global_step"] == 6
 
 
 def test_each_process_draws_its_own_noise_and_batches(cli, fit, monkeypatch):

@@ -139,8 +139,8 @@ class Learner(pl.LightningModule, ABC):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = self.optimization.optimizer(value for value in self.parameters() if value.requires_grad)
-        steps = int(self.trainer.estimated_stepping_batches)
-        has_end = steps > 0 or self.optimization.schedule != "one-cycle"
+        steps = self.trainer.estimated_stepping_batches
+        has_end = 0 < steps < math.inf or self.optimization.schedule != "one-cycle"
         require(has_end, "the one-cycle schedule needs an end: set trainer.max_epochs or trainer.max_steps above 0")
         self.trainer.fit_loop.setup_data()
         steps_an_epoch = math.ceil(self.trainer.num_training_batches / self.trainer.accumulate_grad_batches)

@@ -86,6 +86,7 @@ class Checkpoints(Checkpoint):
                 self._save(trainer, self.best)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, *_: Any) -> None:
+        trainer.callback_metrics  # noqa: B018 (it gathers them, as the first process's progress bar already has)
         self.has_stopped = trainer.should_stop and trainer.fit_loop._can_stop_early
         self._save_last(trainer)
 

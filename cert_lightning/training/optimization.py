@@ -35,7 +35,7 @@ class Optimization:
             return torch.optim.AdamW(parameters, self.rate, weight_decay=self.weight_decay)
         return torch.optim.SGD(parameters, self.rate, momentum=0.9, nesterov=True, weight_decay=self.weight_decay)
 
-    def scheduler(self, optimizer: torch.optim.Optimizer, steps: int, steps_an_epoch: int) -> LambdaLR:
+    def scheduler(self, optimizer: torch.optim.Optimizer, steps: float, steps_an_epoch: int) -> LambdaLR:
         def one_cycle(step: int) -> float:
             done = (step + 0.5) / steps
             return max(0.0, min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE)))

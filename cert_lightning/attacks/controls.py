@@ -1,17 +1,16 @@
 """Controls, which show how much of an attack's success is owed to noise alone."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
-from torch import Tensor
 
 from cert_lightning.attacks.baseline import Baseline
 from cert_lightning.attacks.vectors import units
+from cert_lightning.attacks.wrapper import Wrapper
 from cert_lightning.certify.noise import Noise
 from cert_lightning.certify.sampler import chunk_rows
 from cert_lightning.core.errors import require
-from cert_lightning.models.identity import Model
 from cert_lightning.query.attack import Attack, Problem, Steps
 
 
@@ -29,7 +28,7 @@ class RandomSearch(Baseline):
             yield clean + self.epsilon * (noise.sign() if self.norm == "linf" else units(noise))
 
 
-class WithNoise(Attack):
+class WithNoise(Wrapper):
     """Adds fresh noise to each query of another attack, and proves nothing.
 
     Args:
@@ -39,21 +38,9 @@ class WithNoise(Attack):
     """
 
     def __init__(self, attack: Attack, noise: Noise, epsilon: float | None = None) -> None:
+        super().__init__(attack)
         require(attack.risk(1) is None, "a certificate would not cover the added noise: set the attack's own noise")
-        self.attack, self.noise, self.epsilon = attack, noise, epsilon
-        self.feedback, self.has_targeted_form = attack.feedback, attack.has_targeted_form
-
-    def meet(self, network: Model | None) -> None:
-        self.attack.meet(network)
-
-    def to(self, device: torch.device) -> None:
-        self.attack.to(device)
-
-    def surrogate_identity(self) -> dict[str, Any] | None:
-        return self.attack.surrogate_identity()
-
-    def check_input(self, example: Tensor) -> None:
-        self.attack.check_input(example)
+        self.noise, self.epsilon = noise, epsilon
 
     def run(self, problem: Problem) -> Steps[None]:
         generator, steps = problem.stream("added noise"), self.attack.run(problem)

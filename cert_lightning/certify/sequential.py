@@ -20,6 +20,7 @@ class SequentialTest:
         mean = p + (1 - p) * min(max((expected - p) / (1 - p), 0.05), 0.95)
         weight = max(2.0, 4 * mean * (1 - mean) / (mean - p) ** 2)  # p lies two deviations below the mean
         self._prior = mean * weight, (1 - mean) * weight
+        self._log_prior = _log_beta(*self._prior)
 
     def add(self, successes: int, samples: int) -> None:
         self.successes += successes
@@ -53,7 +54,7 @@ class SequentialTest:
 
     def _refutes(self, rate: float, successes: float, samples: int) -> bool:
         failures, (a, b) = samples - successes, self._prior
-        mixture = _log_beta(a + successes, b + failures) - _log_beta(a, b)
+        mixture = _log_beta(a + successes, b + failures) - self._log_prior
         log_evidence = mixture - successes * math.log(rate) - failures * math.log1p(-rate)
         return successes > rate * samples and log_evidence >= -math.log(self.level)
 

@@ -30,10 +30,12 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
 
 def gathered(parts: Sequence[Tensor], device: torch.device) -> Tensor:
     """A new batch on that device. Parts that are all on the host make one copy."""
-    if queues(device) and all(part.is_cpu for part in parts):
+    if not queues(device):
+        return sent(torch.cat(list(parts)), device)
+    if all(part.is_cpu for part in parts):
         shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
         return sent(torch.cat(list(parts), out=torch.empty(shape, dtype=parts[0].dtype, pin_memory=True)), device)
-    return torch.cat([sent(part, device) for part in parts]) if queues(device) else torch.cat(list(parts)).to(device)
+    return torch.cat([sent(part, device) for part in parts])
 
 
 def fetched(values: Tensor) -> Tensor:

@@ -4,8 +4,11 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from operator import attrgetter
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from cert_lightning.core.arrays import Values
 
 RUNGS = (0, 0.001, 0.02, 0.1, 0.3, 1, 3)  # how much farther than the nearest, as a share of its distance
 PROMISING = 3
@@ -14,10 +17,14 @@ REPEATS = attrgetter("repeats")
 
 @dataclass(eq=False, slots=True)
 class Candidate:
-    example: Tensor
+    values: Values
     distance: float
     number: int  # among the attack's queries
     repeats: int = 0  # the billed re-checks in which it fooled the model again
+
+    @property
+    def example(self) -> Tensor:
+        return torch.as_tensor(self.values)
 
 
 class Candidates:
@@ -27,11 +34,12 @@ class Candidates:
         self.ladder: list[Candidate] = []  # earlier nearest ones, farthest first, and at most one on each rung
         self.promising: list[Candidate] = []  # those with the most repeats, and then the latest
 
-    def add(self, queries: Tensor, distances: dict[int, float], earlier_queries: int) -> Candidate:
+    def add(self, queries: Values, distances: dict[int, float], earlier_queries: int) -> Candidate:
         """Consider the rows that have a distance. Returns the farthest, which is the likeliest to fool it again."""
 
         def candidate(row: int) -> Candidate:
-            return Candidate(_copy(queries, row), distances[row], earlier_queries + row + 1)
+            values = queries[row].copy() if isinstance(queries, np.ndarray) else queries[row].clone()
+            return Candidate(values, distances[row], earlier_queries + row + 1)
 
         near, far = min(distances, key=distances.__getitem__), max(distances, key=distances.__getitem__)
         farthest = candidate(far)
@@ -50,7 +58,3 @@ class Candidates:
         for each in [*self.ladder, nearest]:
             rungs.setdefault(bisect_left(tops, each.distance), each)
         self.ladder = list(rungs.values())
-
-
-def _copy(queries: Tensor, row: int) -> Tensor:
-    return torch.from_numpy(queries.numpy()[row].copy()) if queries.is_cpu else queries[row].clone()  # NumPy is quicker

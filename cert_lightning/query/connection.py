@@ -1,5 +1,6 @@
 """A target in use: what has been found out about it, and whether it is still alive."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Connection:
         self.rows += rows * reply.calls
         self.retries += rows * reply.retries
         if isinstance(reply.outputs, Tensor):
-            self.batch_size.observe(rows, reply.seconds * len(like) / like.numel())  # clips differ in length
+            self.batch_size.observe(rows, reply.seconds / math.prod(like.shape[1:]))  # clips differ in length
             if self.first_input is None:
                 self.first_input = like[:1].clone()
 

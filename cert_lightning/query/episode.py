@@ -19,7 +19,6 @@ from cert_lightning.core.errors import IncompleteError, first_line, require
 from cert_lightning.core.streams import digest, stream, stream_on
 from cert_lightning.domains.base import Domain
 from cert_lightning.query.attack import AttackEnded, Outcome, Problem
-from cert_lightning.query.candidates import Candidate
 from cert_lightning.query.certificate import Certificate
 from cert_lightning.query.connection import Connection
 from cert_lightning.query.deployment import Deployed
@@ -81,6 +80,7 @@ class Episode:
         self.record.surrogate = (attack.surrogate_identity() or {}).get("name")
         self.record.feedback = "labels" if "labels" in (attack.feedback, stage.connection.output) else "scores"
         self.allowance = stage.connection.target.overhead_share * settings.budget
+        self.confirms = attack.epsilon is not None and not attack.certifies
         self.illustrator: Illustrator | None = None
 
     def replay(self, record: Record) -> Job[bool]:
@@ -105,7 +105,6 @@ class Episode:
             overhead=ledger.overhead,
             unanswered=ledger.unanswered,
             retries=ledger.retries,
-            progress=None if self.record.progress is None else self.record.progress.cpu(),
         )
         return self.oracle.monitor.noted_in(record)
 
@@ -204,8 +203,8 @@ class Episode:
         answers = yield from self.oracle.query(queries)
         if self.illustrator:
             self.illustrator.observe(answers.received, enumerate(answers.listed), earlier)
-        if success := referee.observe(answers):
-            yield from self._confirm(success, referee)
+        if (success := referee.observe(answers)) and self.confirms:
+            yield from referee.confirm(success)
         gets_labels = self.record.feedback == "labels" or self.oracle.is_evidence
         return answers.labels if gets_labels else self._scores(answers.outputs)
 
@@ -225,13 +224,10 @@ class Episode:
             row, earlier = point.row, ledger.queries - 1 - point.row
             if self.illustrator:
                 self.illustrator.observe(point.received, [(row, label)], earlier)
-            if success := referee.note(point.received, {row: label}, {row: point.distance}, earlier):
-                yield from self._confirm(success, referee)
+            success = referee.note(point.received, {row: label}, {row: point.distance}, earlier)
+            if success and self.confirms:
+                yield from referee.confirm(success)
         return point.margin if point.wants_margin else goal.is_met(label)
-
-    def _confirm(self, success: Candidate, referee: Referee) -> Job[None]:
-        if self.attack.epsilon is not None and not self.attack.certifies and not referee.confirmed:
-            yield from referee.confirm(success)
 
     def _scores(self, outputs: Tensor) -> Tensor:
         """On the scale of logits, unless a defense has made something else of them."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning.certify.goal import Goal
+from cert_lightning.core.arrays import Values
 from cert_lightning.query.record import Record
 from cert_lightning.targets.outputs import labels_of
 
@@ -18,7 +19,7 @@ class Illustrator:
     def __init__(self, record: Record, goal: Goal) -> None:
         self.record, self.goal = record, goal
 
-    def observe(self, queries: Tensor, labels: Iterable[tuple[int, int]], earlier: int) -> None:
+    def observe(self, queries: Values, labels: Iterable[tuple[int, int]], earlier: int) -> None:
         """Keep the first query that met the goal, and the latest few. Row 0 would have followed `earlier` queries."""
         record, counts = self.record, self.record.progress_queries
         row = max((row for row, label in labels if self.goal.is_met(label)), default=None)
@@ -27,7 +28,7 @@ class Illustrator:
         snapshots = [] if record.progress is None else list(record.progress)
         if len(counts) == SNAPSHOTS:
             del snapshots[1], counts[1]
-        record.progress = torch.stack([*snapshots, queries[row]])
+        record.progress = torch.stack([*snapshots, torch.as_tensor(queries[row]).cpu()])
         counts.append(earlier + row + 1)
 
     def keep_samples(self, outputs: list[Tensor]) -> None:

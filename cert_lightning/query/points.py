@@ -79,7 +79,7 @@ class Point:
     label: int | None = field(init=False)  # None if the bundle failed, and the point must be sent by itself
     margin: float = field(init=False)
     distance: float = field(init=False)  # these three only after a wrong label
-    received: Tensor = field(init=False)
+    received: Array = field(init=False)
     row: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -106,7 +106,7 @@ class Bundle:
                 self._answer(connection.target.decide(outputs, {}), connection)
 
     def _answer(self, outputs: Tensor, connection: Connection) -> None:
-        points, labels = self.points, labels_of(outputs).tolist()
+        points, labels, inputs = self.points, labels_of(outputs).tolist(), self.inputs.numpy()
         if self.first.wants_margin:
             margins = _margins(connection.logits(outputs).numpy(), *zip(*[point.aim for point in points], strict=True))
             for point, margin in zip(points, margins.tolist(), strict=True):
@@ -115,10 +115,10 @@ class Bundle:
         for row, (point, label) in enumerate(zip(points, labels, strict=True)):
             point.label = label
             if label != point.goal.label and label != NO_ANSWER:
-                point.received, point.row = self.inputs, row
+                point.received, point.row = inputs, row
                 wrong.append(point)
         if wrong:
-            received = self.inputs.numpy()[[point.row for point in wrong]]
+            received = inputs[[point.row for point in wrong]]
             distances = self.first.bound.distances(received, np.array([point.clean for point in wrong]))
             for point, distance in zip(wrong, distances.tolist(), strict=True):
                 point.distance = distance

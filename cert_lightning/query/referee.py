@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cert_lightning.certify.goal import NO_ANSWER, Goal
-from cert_lightning.core.arrays import Arrays
+from cert_lightning.core.arrays import Arrays, Values
 from cert_lightning.query.candidates import Candidate, Candidates
 from cert_lightning.query.oracle import Answers, Oracle
 from cert_lightning.query.record import Record
@@ -81,13 +81,13 @@ class Referee:
             return None
         first = 0
         if measured is None:
-            first = min(wrong)
-            measured = self.bound.distances(self.arrays.of(queries)[first : max(wrong) + 1], self.origin)
+            queries, first = self.arrays.of(queries), min(wrong)
+            measured = self.bound.distances(queries[first : max(wrong) + 1], self.origin)
         distances = dict(enumerate(measured.tolist(), first))
         return self.note(queries, wrong, distances, self.oracle.ledger.queries - len(labels))
 
     def note(
-        self, queries: Tensor, wrong: dict[int, int], distances: dict[int, float], earlier: int
+        self, queries: Values, wrong: dict[int, int], distances: dict[int, float], earlier: int
     ) -> Candidate | None:
         """The same, for the rows that got these `wrong` labels. Row 0 would have followed `earlier` queries."""
         within = {row: distances[row] for row in wrong if distances[row] <= self.limit}
@@ -107,6 +107,8 @@ class Referee:
 
     def confirm(self, success: Candidate) -> Job[None]:
         """Note it as `confirmed` if it holds up. Once one draw is known not to decide, asking is billed."""
+        if self.confirmed:
+            return
         if (self.redraws.random or self.doubtful) and not (yield from self._recheck(success)):
             return
         if not self.redraws.random:

@@ -69,8 +69,9 @@ class Part:
 
     def cut(self, size: int) -> "Part":
         """Keep this many rows, and return the rest."""
-        rest = Part(self.owner, self.request, self.rows[size:], self.size - size, self.offset + size, self.failures)
-        self.rows, self.size = self.rows[:size], size
+        kept, rows = self.rows.split_with_sizes([size, self.size - size])
+        rest = Part(self.owner, self.request, rows, self.size - size, self.offset + size, self.failures)
+        self.rows, self.size = kept, size
         return rest
 
     def may_share(self) -> bool:
@@ -187,7 +188,8 @@ class Scheduler(Generic[Result]):
         if isinstance(reply.outputs, Exception):
             self._recover(parts, reply.outputs)
         else:
-            for part, answer in zip(parts, reply.outputs.split_with_sizes(sizes), strict=True):
+            answers = reply.outputs.split_with_sizes(sizes) if len(parts) > 1 else [reply.outputs]
+            for part, answer in zip(parts, answers, strict=True):
                 part.request.outputs[part.offset] = answer
                 part.request.unanswered -= part.size
         over = {part.owner: part.request for part in parts if part.request.is_over()}

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -130,7 +130,7 @@ class Call:
     def __init__(self, target: Target, parts: Sequence[Tensor], charge: Callable[[int], None], patient: bool) -> None:
         self.target, self.parts, self.charge = target, parts, charge
         self.rows = sum(part.shape[0] for part in parts)
-        self.retried = set(Fault) - {Fault.DEAD} if patient else {Fault.PASSING}
+        self.retried = (Fault.PASSING, Fault.MEMORY, Fault.INPUT) if patient else (Fault.PASSING,)
         self._start()
 
     def result(self) -> Reply:
@@ -151,7 +151,7 @@ class Call:
         self.charge(self.rows)
         try:
             self.watch, batch = Stopwatch(target.device), gathered(self.parts, target.device)  # the model may change it
-            with torch.no_grad(), torch.autocast(target.device.type, enabled=False):
+            with torch.no_grad(), _without_autocast(target.device.type):
                 returned = target.predict(batch)
             self.is_queued = queues(batch.device) and isinstance(returned, Tensor) and returned.device == batch.device
             self.outputs: Tensor | Exception = (
@@ -169,3 +169,7 @@ class Call:
             return self.target.check(self.outputs, self.rows) if self.is_queued else self.outputs, seconds
         except Exception as error:
             return error, 0
+
+
+def _without_autocast(kind: str) -> AbstractContextManager[Any]:
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()

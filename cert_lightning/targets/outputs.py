@@ -36,6 +36,8 @@ def as_outputs(returned: Any, rows: int, output: Output | None, classes: Sequenc
     if output == "top-k" or isinstance(returned, TopK | torch.return_types.topk):
         return _from_top_k(returned, rows, classes)
     outputs = _tensor(unwrapped(returned, classes))
+    if outputs.shape == (rows,) and not outputs.is_floating_point():
+        return outputs.long().clamp_(min=NO_ANSWER)
     if rows == 1 and outputs.ndim < 2:  # the model ends in squeeze()
         outputs = outputs.reshape(1, -1)
     if outputs.ndim == 2 and len(outputs) == rows and outputs.shape[1] > 1:

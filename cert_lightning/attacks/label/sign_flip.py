@@ -38,15 +38,16 @@ class SignFlip(Baseline):
         radius, step, chance = float(abs(offset).max()), self.step, self.flip_chance
         while True:
             shrunk = flipped = 0
-            for _ in range(WINDOW):
+            pushes = np.sign(random.random((WINDOW, *clean.shape), dtype=np.float32) - 0.5)
+            flips = random.integers(clean.size, size=(WINDOW, 1 + int(chance * clean.size)))
+            for push, flip in zip(pushes, flips, strict=True):
                 step = min(step, radius / 2)
                 # A random push, clipped to the smaller box, moves the values toward its corners.
-                pushed = offset + np.copysign(step, random.random(clean.shape, dtype=np.float32) - 0.5)
-                point = clean + pushed.clip(step - radius, radius - step)
+                point = clean + (offset + step * push).clip(step - radius, radius - step)
                 if (yield point):
                     offset, radius, shrunk = point.clip(domain.low, domain.high) - clean, radius - step, shrunk + 1
                 candidate = offset.copy()
-                candidate.reshape(-1)[random.integers(clean.size, size=1 + int(chance * clean.size))] *= -1
+                candidate.put(flip, -offset.take(flip))
                 if (yield clean + candidate):
                     offset, flipped = candidate, flipped + 1
             step *= 1.5 ** _verdict(shrunk)

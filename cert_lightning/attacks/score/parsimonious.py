@@ -52,9 +52,9 @@ def _flip_greedily(problem: Problem, offset: Array, blocks: list[Block], best: f
     clean = problem.clean.numpy()
 
     def flipped(block: Block) -> Array:
-        point = clean + offset
-        point[block] -= 2 * offset[block]
-        return point
+        changed = offset.copy()
+        changed[block] = -offset[block].item(0)
+        return clean + changed
 
     values: list[float] = []
     rows = min(16, chunk_rows(problem.clean))

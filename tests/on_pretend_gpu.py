@@ -1,10 +1,13 @@
 """The main paths on a pretend device. It patches torch, so `test_device.py` runs this in a process of its own."""
 
+import math
 import sys
+from collections import Counter
 from pathlib import Path
 
+import pytest
 import torch
-from support import make_photos
+from support import Halfspace, grey, make_photos
 
 import cert_lightning as cl
 from cert_lightning.__main__ import main
@@ -12,8 +15,10 @@ from cert_lightning.__main__ import main
 import pretend_gpu  # isort: skip
 
 pretend_gpu.factories()
+pretend_gpu.queueing()
 pretend_gpu.lightning()
 DEVICE, IMAGES = pretend_gpu.DEV, torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+LARGE = (3, 105, 105)
 
 
 def on_the_device(work):
@@ -39,6 +44,75 @@ def from_python():
     metric = cl.metrics.Queries().to(DEVICE)
     metric.update(records)
     assert metric.compute()["count"] == 2
+
+
+def with_large_inputs(attack, count=1, model=None, shape=LARGE, **options):
+    plane = Halfspace(shape, gap=0.02).to(DEVICE)
+    records = cl.evaluate(model or plane, *grey(count, shape), attack=attack, **{"budget": 80} | options)
+    for record in records:
+        assert (record.status, record.generator) == ("success", "Pretend GPU"), record.message
+        assert record.l2_distance == pytest.approx(float((record.adversarial - record.clean).norm()), rel=1e-3)
+        assert record.norm != "l2" or record.distance == pytest.approx(record.l2_distance, rel=1e-3)
+    assert model or sum(record.queries + record.overhead for record in records) == plane.rows
+    return records
+
+
+def large_queries_are_made_on_the_device_and_only_a_batch_is_waited_for():
+    plane, calls, traffic = Halfspace(LARGE, gap=0.02).to(DEVICE), [], []
+
+    def model(batch):
+        calls.append(len(batch))
+        return plane(batch)
+
+    for budget in (80, 80, 180):  # the last difference leaves out what a run or an input costs once
+        pretend_gpu.TRAFFIC.clear()
+        cl.evaluate(model, *grey(2, LARGE), attack=cl.attacks.Guided(), budget=budget, batch_size=4)
+        traffic.append(pretend_gpu.TRAFFIC.copy() | Counter(calls=len(calls)))
+        calls.clear()
+    more = traffic[2] - traffic[1]
+    assert 50 <= more["waits"] <= more["calls"] + 2 < 60, more  # each input keeps one more picture
+    assert 0 < more["bytes to the device"] < 200 * 100, more
+    assert more["bytes to the host"] < 3 * 4 * math.prod(LARGE), more
+
+
+def a_certificate_from_the_device_holds_on_the_host():
+    plane, seen = Halfspace(LARGE, gap=0.02).to(DEVICE), []
+
+    def model(batch):
+        seen.append(batch)
+        return plane(batch)
+
+    attack = cl.attacks.Certifiable(0.5, cl.noise.Gaussian(0.01), alpha=0.01)
+    (alone,) = with_large_inputs(attack, 1, model, ids=["b"], batch_size=2, referee_samples=0)
+    _, among = with_large_inputs(attack, 2, model, ids=["a", "b"], batch_size=16, referee_samples=16)
+    assert alone.certificate.center.equal(among.certificate.center)
+    assert cl.verify(alone.certificate, Halfspace(LARGE, gap=0.02), samples=100, seed=0).verdict != "refuted"
+    samples = next(batch for batch in reversed(seen) if len(batch) > 4).cpu()
+    assert samples.equal(cl.Images().quantize(samples))
+
+
+def every_kind_of_search_runs_on_the_device():
+    example = 0.5 + Halfspace(LARGE).normal[None]
+    with_large_inputs(cl.attacks.Certifiable(epsilon=3.0, noise=cl.noise.Smooth(0.01)), referee_samples=4)
+    with_large_inputs(cl.attacks.Guided(surrogate=Halfspace(LARGE, seed=1).to(DEVICE)))
+    with_large_inputs(cl.attacks.Guided(), targets=1, examples=(example, [1]), rounded=True)
+    with_large_inputs(cl.attacks.Guided(), shape=(2**15,))
+    for labels_only in (False, True):
+        with_large_inputs(cl.attacks.Auto(epsilon=0.02, labels_only=labels_only), budget=150, referee_samples=4)
+    (record,) = cl.evaluate(Halfspace(LARGE).to(DEVICE), *grey(1, LARGE), budget=30, defenses=[cl.defenses.RandPre()])
+    assert (record.attacked, record.generator) == (True, "cpu")
+
+
+def the_next_batch_is_sent_before_the_last_is_waited_for():
+    plane, unread = Halfspace().to(DEVICE), []
+
+    def model(batch):
+        unread.append(len(pretend_gpu.ARRIVING))
+        return plane(batch)
+
+    records = cl.evaluate(model, *grey(4), attack=cl.attacks.Square(0.001), budget=50, batch_size=64)
+    assert sum(unread) > 0.8 * len(unread)
+    assert [(record.status, record.queries) for record in records] == [("failed", 50)] * 4
 
 
 def from_the_command_line(folder):
@@ -69,4 +143,8 @@ def from_the_command_line(folder):
 
 
 from_python()
+large_queries_are_made_on_the_device_and_only_a_batch_is_waited_for()
+a_certificate_from_the_device_holds_on_the_host()
+every_kind_of_search_runs_on_the_device()
+the_next_batch_is_sent_before_the_last_is_waited_for()
 from_the_command_line(Path(sys.argv[1]))

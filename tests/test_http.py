@@ -179,7 +179,7 @@ def test_a_credential_among_the_settings_is_refused_before_anything_is_written(c
 def test_max_queries_holds_across_resumes_and_processes(cli, tmp_path):
     with Service(scores) as service:
         command = own_photos(tmp_path, 4, yaml_target(service.url))
-        assert start(*command, "--model.max_queries", 600, "--trainer.devices", 2).wait(200) == 3
+        assert start(*command, "--model.max_queries", 600, "--processes_per_device", 2).wait(200) == 3
         assert 500 < len(service.requests) <= 600
         assert "max_queries of 600" in cli(*command, "--model.max_queries", 600, status=3)
         assert len(service.requests) <= 600

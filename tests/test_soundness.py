@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import Coin, Halfspace, grey
+from support import Halfspace, grey
 
 import cert_lightning as cl
 from cert_lightning.attacks.certifiable.certifier import level_of_try
@@ -18,6 +18,17 @@ from cert_lightning.certify.sequential import SequentialTest
 ALPHA, P, RUNS = 0.2, 0.1, 200
 TINY = (1, 4, 4)
 SEARCHES = ["guided", "paper"]
+
+
+class Coin:
+    """Is fooled at random at a fixed rate, by anything but the grey image. It is quick on a single row."""
+
+    def __init__(self, rate):
+        self.rate, self.random = rate, np.random.default_rng(0)
+
+    def __call__(self, inputs):
+        rows = inputs.numpy().reshape(inputs.shape[0], -1).tolist()
+        return np.array([self.random.random() < self.rate and set(row) != {0.5} for row in rows], np.int64)
 
 
 def is_within_alpha(false_claims, runs=RUNS):

@@ -26,17 +26,17 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def best_throughput(model: nn.Module, example: Tensor) -> float:
-    """Rows a second at the best batch size, each size run for a second on a ready batch."""
+    """Rows a CPU second at the best batch size, each size run for a second on a ready batch."""
     rates = []
     with torch.inference_mode():
         for size in (4, 8, 16) if example.numel() > 10_000 else (16, 32, 64):
             batch, calls = example.expand(size, *example.shape).clone(), 0
             model(batch)
-            start = time.perf_counter()
-            while time.perf_counter() - start < 1:
+            start = time.process_time()
+            while time.process_time() - start < 1:
                 model(batch)
                 calls += 1
-            rates.append(calls * size / (time.perf_counter() - start))
+            rates.append(calls * size / (time.process_time() - start))
     return max(rates)
 
 

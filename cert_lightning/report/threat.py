@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any, Self
 
 WHITE_BOX = "the target itself (white box)"
+FITTED = ("model.safetensors", "best.ckpt", "last.ckpt")
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class ThreatModel:
         goal, top_k = settings.get("model.goal", "untargeted"), settings.get("model.top_k", 1)
         goals = [f"target {goal}"] * (goal != "untargeted") + [f"out of the top {top_k}"] * (top_k > 1)
         return cls(
-            str(settings.get("model.target", model["name"])).removeprefix("/").rpartition("/")[2] or model["name"],
+            _short_name(str(settings.get("model.target", ""))) or model["name"],
             json.dumps([model, detectors], sort_keys=True),
             ", ".join(guards),
             ", ".join(goals),
@@ -67,6 +69,12 @@ class ThreatModel:
 
     def __str__(self) -> str:
         return f"{self.defended_model}, {self.bound}: {self.attacker}"
+
+
+def _short_name(target: str) -> str:
+    """Every fit gives its files the same names, so those keep their folder."""
+    parts = PurePath(target).parts
+    return "/".join(parts[-2:] if target.endswith(FITTED) else parts[-1:])
 
 
 def _sanctions(detector: dict[str, Any]) -> str:

@@ -29,7 +29,14 @@ class Courier:
         self.disguise, self.goal = Disguise(problem), problem.goal
         self.usual: float | None = None  # the running mean of the answers' margins, or of their successes
         self.decoy: Tensor | None = None  # one that has been answered
-        self.streak = 0  # queries since the last refusal
+        self.sent_by_then = 0  # queries, at the last refusal that was not for noise
+
+    @property
+    def streak(self) -> int:
+        return len(self.disguise.sent) - self.sent_by_then
+
+    def note_refusal(self) -> None:
+        self.sent_by_then = len(self.disguise.sent)
 
     def calibrate(self) -> Steps[Tensor]:
         """Find how near two queries may lie, around a decoy: trials near the input would spoil it for the example.
@@ -57,7 +64,6 @@ class Courier:
         for row, is_refused in enumerate(refused(outputs)):
             if is_refused:
                 contents[row], outputs[row] = yield from self._redraw(queries[row : row + 1], level)
-            self.streak += 1
         disguise.softness = max(min(disguise.softness, 1), disguise.softness - RELAXING * len(queries))
         return contents, outputs
 
@@ -85,7 +91,7 @@ class Courier:
             disguise.softness = min(max(disguise.softness + 0.5, 1), SOFTEST)
         elif disguise.level == refused_at_level:
             self._widen()
-        self.streak = 0
+            self.note_refusal()
         return content[0], output[0]
 
     def _wait_while_locked_out(self) -> Steps[bool]:

@@ -17,7 +17,7 @@ RECENCY = 1.15  # the weight of each, beside the one before
 REHEARSALS = (1.0, 0.9, 0.9, 1.0, 0.8, 0.9, 1.0, 0.8)  # shares of the perturbation that must all meet the goal
 FARTHEST, NEAREST = 3.0, 1.25  # the example's perturbation as a multiple of that mean
 SPACING, FEWEST_BETWEEN = 0.1, 10  # from one try to the next: as a share of the queries so far, and in queries
-RISKY = range(35, 120)  # queries since a refusal. Some detectors forget at each flag, and are then slowly primed.
+SAFE, RISKY = 30, 150  # queries since a refusal: some detectors forget at each flag, and then slowly remember again
 RESERVE = 24  # queries for the last try
 
 
@@ -32,10 +32,11 @@ class Landing:
         self.successes.extend(compress(contents, self.problem.goal.met(labels_of(outputs)).tolist()))
 
     def try_if_due(self) -> Steps[None]:
-        spent = self.budget - self.problem.remaining()
-        if self.problem.remaining() <= self.reserve:
+        left, streak = self.problem.remaining(), self.courier.streak
+        spent, is_last_safe_time = self.budget - left, left <= 3 * self.reserve and streak < SAFE
+        if left <= self.reserve or (self.bound.epsilon and is_last_safe_time):
             yield from self.last_try()
-        elif self.bound.epsilon and self._is_needed() and spent >= self.next_try and self.courier.streak not in RISKY:
+        elif self.bound.epsilon and self._is_needed() and spent >= self.next_try and not SAFE < streak < RISKY:
             self.next_try = spent + max(SPACING * spent, FEWEST_BETWEEN)
             if (yield from self._holds_up(example := self._example(self.reach))):
                 self.next_try += spent
@@ -70,6 +71,7 @@ class Landing:
             output = yield self.disguise.separated(self.problem.clean.lerp(example, share))
             if any(refused(output)):
                 self.reach = max(0.8 * self.reach, NEAREST)
+                self.courier.note_refusal()
             if not self.problem.goal.met(labels_of(output)):
                 return False
         return True

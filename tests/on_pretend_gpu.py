@@ -104,15 +104,19 @@ def every_kind_of_search_runs_on_the_device():
 
 
 def the_next_batch_is_sent_before_the_last_is_waited_for():
-    plane, unread = Halfspace().to(DEVICE), []
+    plane, unread, sizes = Halfspace().to(DEVICE), [], []
 
     def model(batch):
         unread.append(len(pretend_gpu.ARRIVING))
+        sizes.append(len(batch))
         return plane(batch)
 
     records = cl.evaluate(model, *grey(4), attack=cl.attacks.Square(0.001), budget=50, batch_size=64)
     assert sum(unread) > 0.8 * len(unread)
     assert [(record.status, record.queries) for record in records] == [("failed", 50)] * 4
+    sizes.clear()
+    cl.evaluate(model, *grey(48), attack=cl.attacks.Square(0.001), budget=20, batch_size=8)
+    assert sum(sizes) > 6 * len(sizes), sizes  # new inputs keep the batches full
 
 
 def from_the_command_line(folder):

@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
+from statistics import fmean
 
 from cert_lightning.core.errors import require
 
-TRIALS = 3
+TRIALS, MOST_TRIALS = 3, 12  # of each size
+ENOUGH_SECONDS = 0.1  # for them together. On a busy machine, one short call says little.
 WORTHWHILE_GAIN = 0.97
 LARGEST = 1024
 BATCH_VALUES = 2**23
@@ -20,19 +22,20 @@ class BatchSize:
         self.fixed, self.most = fixed, fixed or largest or LARGEST
         self.rows = self._best = fixed or min(2, self.most)
         self._settled = fixed is not None
-        self._seconds_a_row: defaultdict[int, list[float]] = defaultdict(list)
+        self._trials: defaultdict[int, list[float]] = defaultdict(list)
 
     def rows_of(self, shape: tuple[int, ...]) -> int:
         return self.rows if self.fixed else min(self.rows, max(1, BATCH_VALUES // math.prod(shape)))
 
-    def observe(self, rows: int, seconds: float) -> None:
+    def observe(self, rows: int, seconds: float, values: int = 1) -> None:
+        """`values` are those in a row, since clips differ in length."""
         if self._settled or rows != self.rows:
             return
-        timings = self._seconds_a_row
-        timings[rows].append(seconds / rows)
-        if len(timings[rows]) < TRIALS:
+        trials = self._trials[rows]
+        trials.append(seconds / (rows * values))
+        if len(trials) < (TRIALS if sum(trials) * rows * values >= ENOUGH_SECONDS else MOST_TRIALS):
             return
-        if min(timings[rows]) < WORTHWHILE_GAIN * min(timings[self._best]):
+        if self._cost(rows) < WORTHWHILE_GAIN * self._cost(self._best):
             self._best = rows
         self._settled = rows >= min(4 * self._best, self.most)
         self.rows = self._best if self._settled else min(2 * rows, self.most)
@@ -40,3 +43,7 @@ class BatchSize:
     def back_off(self, rows: int) -> None:
         """A batch of this many did not fit in memory."""
         self.rows, self._settled = max(1, rows // 2), True
+
+    def _cost(self, rows: int) -> float:
+        """The seconds for a value, without the slowest call, which may have had to warm up."""
+        return fmean(sorted(self._trials[rows])[:-1])

@@ -49,7 +49,7 @@ class Connection:
         self.rows += rows * reply.calls
         self.retries += rows * reply.retries
         if isinstance(reply.outputs, Tensor):
-            self.batch_size.observe(rows, reply.seconds / math.prod(like.shape[1:]))  # clips differ in length
+            self.batch_size.observe(rows, reply.seconds, math.prod(like.shape[1:]))
             if self.first_input is None:
                 self.first_input = like[:1].clone()
 

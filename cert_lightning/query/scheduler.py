@@ -136,7 +136,7 @@ class Scheduler(Generic[Result]):
 
     def _has_enough(self) -> bool:
         """With threads more jobs run side by side, so that the last few do not leave the target idle."""
-        batches = WAITING_BATCHES * self.depth if self.has_threads else self.depth - len(self.in_flight)
+        batches = WAITING_BATCHES * self.depth if self.has_threads else max(1, self.depth - len(self.in_flight))
         return bool(self.queued_rows) and self.queued_rows >= batches * self._capacity()
 
     def _shape(self) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused quer
 FORGETTING = 0.1  # of the usual answer, with each new one
 VARIETY = 0.6
 SOFTEST = 6
-RELAXING = 0.005  # of the softness, with each answer
+RELAXING = 0.003  # of the softness, with each answer
 
 
 def refused(outputs: Tensor) -> list[bool]:

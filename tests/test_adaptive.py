@@ -1,6 +1,7 @@
 """An attacker who adapts to refusals, the accounts that it needs, and the benign users who get flagged."""
 
 import json
+from itertools import count
 
 import numpy as np
 import pytest
@@ -161,6 +162,17 @@ def test_auto_takes_abstentions_near_the_boundary_for_no_detector():
     (record,) = cl.evaluate(model, *grey(1, SHAPE), attack=Auto("l2", 0.8), budget=3000)
     assert record.unanswered > 50
     assert record.certificate  # which a disguised search does not try for
+
+
+def test_auto_takes_one_unanswered_repeat_for_no_detector():
+    class Second(Every):
+        def watch(self, generator):
+            numbers = count(1)
+            return lambda queries: torch.tensor([next(numbers) == self.nth for _ in queries])
+
+    detectors = [Second(2, reject=True)]
+    (record,) = cl.evaluate(Halfspace(), *grey(1), attack=Auto("l2", 0.8), detectors=detectors)
+    assert (record.unanswered, record.status, bool(record.certificate)) == (1, "success", True)
 
 
 @pytest.mark.parametrize("batch", [1, 7, 200])

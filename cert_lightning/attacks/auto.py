@@ -10,7 +10,7 @@ import torch
 
 from cert_lightning.attacks.adaptive.attack import Disguised
 from cert_lightning.attacks.adaptive.courier import Courier, refused
-from cert_lightning.attacks.adaptive.lookout import Lookout
+from cert_lightning.attacks.adaptive.lookout import PROOF, Lookout
 from cert_lightning.attacks.certifiable.attack import Certifiable
 from cert_lightning.attacks.guided.attack import Guided
 from cert_lightning.attacks.honesty import scores_mislead
@@ -59,7 +59,7 @@ class Auto(Attack):
 
     def run(self, problem: Problem) -> Steps[Outcome | None]:
         budget, courier = problem.remaining(), Courier(problem)
-        repeated = yield from courier.calibrate()
+        repeated = yield from courier.calibrate(PROOF)  # a model that abstains at random can refuse one repeat
         is_noisy = problem.feedback == "scores" and not any(refused(repeated)) and not same_outputs(*repeated.split(1))
         lookout = None if courier.disguise.separation else Lookout(problem)
         yield from Disguised(problem, courier, self.bound, lookout).run(partial(self._search, is_noisy=is_noisy))

@@ -12,6 +12,7 @@ from cert_lightning.query.points import margins_of
 from cert_lightning.targets.outputs import labels_of
 
 WIDEST, HARMLESS, NARROWEST = 0.12, 0.04, 0.004  # separations, as shares of the range
+SPARE_DECOYS = 2  # in case one is refused at first sight
 NARROWING = 0.87  # from one trial of the separation to the next
 REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused query is sent again
 FORGETTING = 0.1  # of the usual answer, with each new one
@@ -38,22 +39,29 @@ class Courier:
     def note_refusal(self) -> None:
         self.sent_by_then = len(self.disguise.sent)
 
-    def calibrate(self) -> Steps[Tensor]:
-        """Find how near two queries may lie, around a decoy: trials near the input would spoil it for the example.
-
-        Returns the answers to the decoy and to its repeat.
-        """
-        disguise, decoy = self.disguise, self.disguise.decoy(WIDEST)
-        answers = yield disguise.remember(torch.cat([decoy, decoy]))
-        self.decoy = None if refused(answers)[0] else decoy
-        if refused(answers) == [False, True]:
-            size = disguise.separation = WIDEST
-            while (size := NARROWING * size) > NARROWEST:
-                gap = disguise.gap(trial := disguise.under_field(decoy, size))
-                if any(refused((yield disguise.remember(trial)))):
-                    break
-                disguise.separation = max(gap, NARROWEST)
+    def calibrate(self, proofs: int = 1) -> Steps[Tensor]:
+        """Send decoys twice, until so many `proofs` show that only a repeat is refused. Returns the last answers."""
+        for _ in range(proofs + SPARE_DECOYS):
+            decoy = self.disguise.decoy(WIDEST)
+            answers = yield self.disguise.remember(torch.cat([decoy, decoy]))
+            first, repeat = refused(answers)
+            self.decoy = self.decoy if first else decoy
+            proofs -= repeat and not first
+            if not proofs:
+                yield from self._find_separation(decoy)
+            if not (proofs and repeat):
+                break
         return answers
+
+    def _find_separation(self, decoy: Tensor) -> Steps[None]:
+        """How near two queries may lie. Trials near the input, and not a decoy, would spoil it for the example."""
+        disguise = self.disguise
+        size = disguise.separation = WIDEST
+        while (size := NARROWING * size) > NARROWEST:
+            gap = disguise.gap(trial := disguise.under_field(decoy, size))
+            if any(refused((yield disguise.remember(trial)))):
+                return
+            disguise.separation = max(gap, NARROWEST)
 
     def ask(self, queries: Tensor) -> Steps[tuple[Tensor, Tensor]]:
         """What was answered, without its fields, and the answers. Only a query that no redraw helps has none."""

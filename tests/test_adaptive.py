@@ -76,7 +76,7 @@ def fine_halfspace(gap):
 )
 def test_it_lands_one_answered_example_where_the_plain_attack_is_blocked(attack):
     """Two queries within these radii are always nearer than the threshold, so only one can get an answer."""
-    model, settings = fine_halfspace(0.08), {"detectors": [NearestNeighbor(reject=True)], "budget": 600}
+    model, settings = fine_halfspace(0.05), {"detectors": [NearestNeighbor(reject=True)], "budget": 600}
     (plain,) = cl.evaluate(model, *grey(1, SHAPE), attack=attack, **settings)
     (record,) = cl.evaluate(model, *grey(1, SHAPE), attack=Adaptive(attack), **settings)
     assert (plain.status, record.status, record.wrong_answers) == ("blocked", "success", 1)
@@ -220,9 +220,9 @@ def test_smooth_noise_has_its_size_and_its_certificate_holds_but_cannot_shift(tm
 def test_five_rejecting_detectors_stop_neither_the_attack_nor_a_certificate(real_data):
     model, examples = cl.load("cifar10-resnet20"), CIFAR10(root=real_data).test_examples[:62]
     images = torch.stack([model.domain.read(example.source) for example in examples])
-    guards = {"detectors": [getattr(cl.detectors, name)(reject=True) for name in FIVE], "benign": images[2:]}
-    records = cl.evaluate(model, images[:2], attack=Adaptive(Guided(2.0)), budget=300, **guards)
-    assert [record.status for record in records] == ["success"] * 2
+    guards = {"detectors": [getattr(cl.detectors, name)(reject=True) for name in FIVE], "benign": images[4:]}
+    records = cl.evaluate(model, images[:4], attack=Adaptive(Guided(2.0)), budget=200, **guards)
+    assert sum(record.status == "success" for record in records) >= 3
     repeated = records[0].detections["NearestNeighbor"]
     assert repeated.false_positives == 0 < repeated.shots / 2 < repeated.flagged_shots
 

@@ -7,7 +7,7 @@ from common import cifar, print_row
 
 import cert_lightning as cl
 
-INPUTS, EPSILON, BUDGET = 40, 0.5, 500
+INPUTS, EPSILON, BUDGET = 30, 0.5, 500
 
 if __name__ == "__main__":
     model = cl.load("cifar10-resnet20")

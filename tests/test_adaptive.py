@@ -151,6 +151,16 @@ def test_a_refusal_never_reaches_the_attack_as_an_answer_and_each_redraw_is_bill
     assert model.rows == record.queries + record.overhead
 
 
+def test_it_drops_fields_that_do_not_make_refusals_rarer():
+    def model(batch):
+        latest[:] = batch
+        return Halfspace(gap=5)(batch)
+
+    latest = []
+    cl.evaluate(model, *grey(1), attack=Adaptive(Listener()), detectors=[Every(7, reject=True)], budget=60)
+    assert (latest[-1] == 0.5).all()
+
+
 def test_auto_takes_abstentions_near_the_boundary_for_no_detector():
     plane, seen = Halfspace(SHAPE, 0.2), []
 

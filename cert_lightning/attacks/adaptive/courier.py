@@ -11,7 +11,7 @@ from cert_lightning.query.attack import Problem, Steps
 from cert_lightning.query.points import margins_of
 from cert_lightning.targets.outputs import labels_of
 
-WIDEST, HARMLESS, NARROWEST = 0.12, 0.04, 0.004  # separations, as shares of the range
+WIDEST, USUAL, NARROWEST = 0.12, 0.04, 0.004  # separations, as shares of the range
 SPARE_DECOYS = 2  # in case one is refused at first sight
 NARROWING = 0.87  # from one trial of the separation to the next
 REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused query is sent again
@@ -30,6 +30,7 @@ class Courier:
         self.disguise, self.goal = Disguise(problem), problem.goal
         self.usual: float | None = None  # the running mean of the answers' margins, or of their successes
         self.decoy: Tensor | None = None  # one that has been answered
+        self.has_tried_fields, self.trial = False, 0  # while they are on trial, the streak before it
         self.sent_by_then = 0  # queries, at the last refusal that was not for noise
 
     @property
@@ -106,12 +107,17 @@ class Courier:
         """If even the decoy is refused, the sequence of queries is at fault: fill it with decoys of a looser kind."""
         disguise, was_locked_out = self.disguise, False
         while self.decoy is not None and any(refused((yield disguise.separated(self.decoy)))):
-            disguise.separation, disguise.variety, was_locked_out = max(disguise.separation, HARMLESS), VARIETY, True
+            disguise.separation, disguise.variety = max(disguise.separation, USUAL), VARIETY
+            was_locked_out, self.trial = True, 0
         return was_locked_out
 
     def _widen(self) -> None:
-        """Quickly while that costs the attack little, and beyond that only if refusals follow each other closely."""
-        separation = self.disguise.separation
-        quickly = min(max(1.5 * separation, NARROWEST), HARMLESS)
-        gently = separation * (1 + 0.15 * math.exp(-self.streak / 10))
-        self.disguise.separation = min(max(quickly, gently), WIDEST)
+        """With no fields yet, they are tried once, and dropped unless refusals become rarer: they slow the attack."""
+        separation, trial, self.trial = self.disguise.separation, self.trial, 0
+        if self.streak < 2 * trial:
+            self.disguise.separation = 0
+        elif separation:
+            gently = separation * (1 + 0.15 * math.exp(-self.streak / 4))
+            self.disguise.separation = min(max(gently, min(1.5 * separation, USUAL)), WIDEST)
+        elif not self.has_tried_fields:
+            self.disguise.separation, self.trial, self.has_tried_fields = USUAL, self.streak, True

@@ -151,6 +151,14 @@ def test_a_refusal_never_reaches_the_attack_as_an_answer_and_each_redraw_is_bill
     assert model.rows == record.queries + record.overhead
 
 
+def test_it_finds_a_detector_that_lets_a_few_repeats_pass():
+    detectors = [NearestNeighbor(0.02, reject=True, neighbors=6)]
+    (record,) = cl.evaluate(
+        Halfspace(SHAPE, 9), *grey(1, SHAPE), attack=Adaptive(Listener()), detectors=detectors, budget=150
+    )
+    assert 0 < record.unanswered < 15
+
+
 def test_it_drops_fields_that_do_not_make_refusals_rarer():
     def model(batch):
         latest[:] = batch

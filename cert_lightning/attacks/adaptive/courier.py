@@ -16,7 +16,7 @@ SPARE_DECOYS = 2  # in case one is refused at first sight
 NARROWING = 0.87  # from one trial of the separation to the next
 REDRAWS = (0, 1, 3, 5)  # the further levels of softness at which a refused query is sent again
 FORGETTING = 0.1  # of the usual answer, with each new one
-VARIETY = 0.6
+VARIETY = 0.6  # about that of the steps between unrelated photos
 SOFTEST = 6
 RELAXING = 0.003  # of the softness, with each answer
 
@@ -66,15 +66,18 @@ class Courier:
 
     def ask(self, queries: Tensor) -> Steps[tuple[Tensor, Tensor]]:
         """What was answered, without its fields, and the answers. Only a query that no redraw helps has none."""
-        disguise, level = self.disguise, self.disguise.level
+        disguise, dials = self.disguise, self._dials()
         contents = disguise.softened(queries).clone()
         outputs = (yield (sent := disguise.separated(contents))).clone()
         disguise.learn(sent - contents, self._effects(outputs))
         for row, is_refused in enumerate(refused(outputs)):
             if is_refused:
-                contents[row], outputs[row] = yield from self._redraw(queries[row : row + 1], level)
+                contents[row], outputs[row] = yield from self._redraw(queries[row : row + 1], dials)
         disguise.softness = max(min(disguise.softness, 1), disguise.softness - RELAXING * len(queries))
         return contents, outputs
+
+    def _dials(self) -> tuple[int, float]:
+        return self.disguise.level, self.disguise.separation
 
     def _effects(self, outputs: Tensor) -> Tensor:
         """How much nearer to the goal than usual each answer is, within 1 either way. A refusal says nothing."""
@@ -86,7 +89,7 @@ class Courier:
             self.usual = self.usual if is_refused else usual + FORGETTING * (gain - usual)
         return torch.tensor(effects)
 
-    def _redraw(self, query: Tensor, refused_at_level: int) -> Steps[tuple[Tensor, Tensor]]:
+    def _redraw(self, query: Tensor, dials_then: tuple[int, float] | None) -> Steps[tuple[Tensor, Tensor]]:
         """If only softening helps, it looked too noisy. Otherwise it was too like earlier queries."""
         disguise = self.disguise
         for further in REDRAWS:
@@ -95,10 +98,10 @@ class Courier:
             if is_answered := not any(refused(output)):
                 break
         if not is_answered and (yield from self._wait_while_locked_out()):
-            return (yield from self._redraw(query, -1))
+            return (yield from self._redraw(query, None))
         if is_answered and further:
             disguise.softness = min(max(disguise.softness + 0.5, 1), SOFTEST)
-        elif disguise.level == refused_at_level:
+        elif self._dials() == dials_then:
             self._widen()
             self.note_refusal()
         return content[0], output[0]

@@ -1,6 +1,6 @@
 """How busy an audit keeps a slow service's connections, and its speed beside bare onnxruntime.
 
-python benchmarks/deployed.py
+python benchmarks/deployed.py [service] [onnx]
 """
 
 import multiprocessing
@@ -72,6 +72,9 @@ def onnx(network: torch.nn.Module, folder: Path) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch:
+    parts = sys.argv[1:] or ["service", "onnx"]
+    if "service" in parts:
         service(cl.load("cifar10-resnet20"))
-        onnx(cl.load("cifar10-resnet20"), Path(scratch))
+    if "onnx" in parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            onnx(cl.load("cifar10-resnet20"), Path(scratch))

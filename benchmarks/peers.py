@@ -115,7 +115,7 @@ def contests() -> list[tuple[cl.attacks.Attack, dict[str, Runner]]]:
         *found,
         (cl.attacks.Boundary(), boundary),
         (cl.attacks.SignOpt(), {"ART": with_art(evasion.SignOPTAttack, targeted=False)}),
-        (cl.attacks.SimBA(100.0), {"ART": simba}),  # ART's has no radius
+        (cl.attacks.SimBA(3.0), {"ART": simba}),  # ART's has no radius, and neither gets this far
         (cl.attacks.PointWise(), {"foolbox": with_foolbox(foolbox.attacks.PointwiseAttack())}),
         (cl.attacks.CGBA(), {}),
     ]

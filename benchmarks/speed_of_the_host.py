@@ -29,6 +29,8 @@ CASES = [
     *((name, UNREACHABLE, 8, 100, False) for name in ("SignHunter", "SimBA", "Parsimonious")),
     *((name, {}, 8, 100, False) for name in ("RayS", "Boundary", "SignFlip", "PointWise", "HopSkipJump")),
 ]
+# The images' side, the device's seconds for a row, the inputs, the processes and the batch size.
+SIMULATIONS = [(32, 25e-6, 48, 1, None), (32, 25e-6, 96, 2, None), (32, 25e-6, 96, 2, 16), (224, 500e-6, 16, 2, None)]
 
 
 def host() -> None:
@@ -75,12 +77,7 @@ def _peers() -> dict[str, tuple[str, Callable[[FreeModel, Tensor], object]]]:
 def simulated() -> None:
     """The default search through the command, from the device's first call to its last."""
     print_row("Side", "Inputs", "Processes", "Batch size", "Rows a call", "Rows/s", "Simulated device busy")
-    for side, row_seconds, inputs, processes, batch_size in [
-        (32, 25e-6, 32, 1, None),
-        (32, 25e-6, 96, 2, None),
-        (32, 25e-6, 96, 2, 16),
-        (224, 500e-6, 12, 2, None),
-    ]:
+    for side, row_seconds, inputs, processes, batch_size in SIMULATIONS:
         with tempfile.TemporaryDirectory() as scratch:
             log, photos = Path(scratch, "log"), Path(scratch, "photos")
             log.write_bytes(BOOKING.pack(0, 0, 0))

@@ -65,7 +65,7 @@ def onnx(network: torch.nn.Module, folder: Path) -> None:
     rate = sum(record.queries + record.overhead for record in records) / (time.perf_counter() - start)
     print_row("Python", f"{rate:,.0f}", f"{rate / bare:.0%}")
     flags = ["--model.target", path, "--model.budget=700", "--data.limit=64", "--run_dir", folder / "run"]
-    elapsed, _ = run_command("attack", "--config=configs/attack/cifar10.yaml", *flags)
+    elapsed = run_command("attack", "--config=configs/attack/cifar10.yaml", *flags)
     rate = sum(record.queries + record.overhead for record in cl.read_records(folder / "run", whole=False)) / elapsed
     print_row("command", f"{rate:,.0f}", f"{rate / bare:.0%}")
 

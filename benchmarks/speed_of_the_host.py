@@ -88,7 +88,7 @@ def simulated() -> None:
             target = {"class_path": "benchmarks.speed_stand_ins.SimulatedDevice", "init_args": settings}
             flags = [f"--model.target={json.dumps(target)}", f"--model.batch_size={json.dumps(batch_size)}"]
             flags += ["--data=ImageFolder", f"--data.root={photos}", f"--run_dir={scratch}/run"]
-            run_command("attack", *flags, f"--processes_per_device={processes}")
+            run_command("attack", *flags, f"--processes_per_device={processes}", "--trainer.enable_progress_bar=false")
             starts, ends, rows = zip(*list(BOOKING.iter_unpack(log.read_bytes()))[1:], strict=True)
         span, busy = ends[-1] - starts[0], sum(ends) - sum(starts)
         cells = f"{sum(rows) / len(rows):.0f}", f"{sum(rows) / span:,.0f}", f"{busy / span:.0%}"

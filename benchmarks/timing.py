@@ -1,22 +1,17 @@
 """Clocks for the speed benchmarks."""
 
 import os
-import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import DEVNULL
 
 import torch
 from torch import Tensor, nn
 
 ROOT = Path(__file__).resolve().parent.parent
-MAIN_THEN_MEMORY = """
-import atexit, runpy
-atexit.register(lambda: print(open("/proc/self/status").read()))
-runpy.run_module("cert_lightning", run_name="__main__")
-"""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -40,10 +35,7 @@ def best_throughput(model: nn.Module, example: Tensor) -> float:
     return max(rates)
 
 
-def run_command(*arguments: object) -> tuple[float, float]:
-    """The seconds from start to exit, and the peak memory in MB. `rusage` would report this process's as its own."""
-    command, start = [sys.executable, "-c", MAIN_THEN_MEMORY, *map(str, arguments)], time.perf_counter()
-    printed = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=True
-    )
-    return time.perf_counter() - start, int(re.search(rb"VmHWM:\s+(\d+)", printed.stdout)[1]) / 1024
+def run_command(*arguments: object) -> float:
+    """The seconds from start to exit."""
+    command, environment = [sys.executable, "-m", "cert_lightning", *map(str, arguments)], {"OMP_NUM_THREADS": "1"}
+    return seconds(lambda: subprocess.run(command, cwd=ROOT, env=os.environ | environment, stdout=DEVNULL, check=True))

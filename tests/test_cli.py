@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from inspect import signature
 
 import filelock
 import pytest
@@ -15,6 +16,7 @@ from cert_lightning.__main__ import COMMANDS, main
 from cert_lightning.cli.help import BRIEF
 from cert_lightning.models import Network
 from cert_lightning.models.weights import save_network
+from cert_lightning.training import Learner
 
 CONFIGS = ROOT / "configs" / "attack"
 
@@ -213,4 +215,5 @@ def test_the_short_help_names_only_real_flags(capsys, command):
         main([command, "--help-all"])
     full = capsys.readouterr().out
     for flag in (text.split()[0] for text in BRIEF[command] if text.startswith("--")):
-        assert flag in full or flag.startswith(("--data.", "--model.attack."))  # these belong to a subclass
+        is_a_learners = command == "fit" and flag.removeprefix("--model.") in signature(Learner).parameters
+        assert flag in full or is_a_learners or flag.startswith(("--data.", "--model.attack."))  # of a subclass

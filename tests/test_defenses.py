@@ -196,9 +196,9 @@ def test_each_overlay_works_through_the_command(cli, real_data, tmp_path, overla
         tmp_path,
     )
     (row,) = rows(tmp_path)
-    assert row["status"] in ("success", "failed")
+    assert row["status"] in (("blocked",) if overlay == "rejecting.yaml" else ("success", "failed"))
     assert bool(row["certified_radius"]) == (overlay == "smoothed.yaml")
-    assert bool(row["false_positive_rate"]) == (overlay in ("blacklight.yaml", "all-detectors.yaml"))
+    assert bool(row["false_positive_rate"]) == (overlay in ("blacklight.yaml", "all-detectors.yaml", "rejecting.yaml"))
 
 
 def test_a_diffusion_defense_is_set_in_yaml_and_verified_from_the_config(cli, tmp_path):

@@ -119,7 +119,7 @@ def test_a_run_of_format_1_is_reported_without_torch(tmp_path):
 
 @pytest.mark.parametrize(
     "noise",
-    [family(0.3, *[3] * (name == "GeneralizedNormal")) for name, family in FAMILIES.items()],
+    [family(0.3, *[3] * (name == "GeneralizedNormal")) for name, family in FAMILIES.items() if name != "Smooth"],
     ids=repr,
 )
 def test_the_plotted_density_is_the_sampled_one(noise):

@@ -1,5 +1,6 @@
 """`attack`, `fit` and `test`, on LightningCLI."""
 
+import atexit
 import logging
 import signal
 import warnings
@@ -25,7 +26,7 @@ from cert_lightning.loggers import tracking
 from cert_lightning.models.own import names_code
 from cert_lightning.models.weights import describes_itself
 from cert_lightning.runs.lightning import AuditModule
-from cert_lightning.runs.sharing import SharedDevices
+from cert_lightning.runs.sharing import SharedDevices, leave_process_groups
 from cert_lightning.training import Learner, fitting
 from cert_lightning.training.signals import requeue, requeue_signal
 
@@ -95,6 +96,8 @@ class Command(LightningCLI):
     def after_instantiate_classes(self) -> None:
         # A run of one process may be any of SLURM's tasks, and loggers work only on rank 0.
         rank_zero_only.rank = self.trainer.global_rank  # type: ignore[attr-defined]
+        if self.trainer.world_size > 1:
+            atexit.register(leave_process_groups)
 
     def _tie_to_the_folder(self, logger: Any) -> None:
         settings, path = logger.init_args, self.folder.path

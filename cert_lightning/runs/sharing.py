@@ -1,4 +1,4 @@
-"""Several processes on each device, so that many cores make its queries."""
+"""Several processes on each device, so that many cores make its queries, and how processes part."""
 
 import torch
 from pytorch_lightning.strategies import DDPStrategy
@@ -22,3 +22,9 @@ class SharedDevices(DDPStrategy):
     @parallel_devices.setter
     def parallel_devices(self, devices: list[torch.device] | None) -> None:
         self._parallel_devices = devices and devices * self.processes_per_device
+
+
+def leave_process_groups() -> None:
+    """Gloo's threads must end before the interpreter does: one that still holds a tensor then aborts the process."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

@@ -98,9 +98,7 @@ def evaluate(
     require(count > 0, "there are no inputs to attack")
     names = [str(name) for name in (range(count) if ids is None else ids.tolist() if hasattr(ids, "tolist") else ids)]
     require(len(set(names)) == len(names) == count, f"{count} inputs need {count} different ids")
-    paired = given.check(
-        names, strict=not isinstance(target, Verifier)
-    )  # there, a bad clip is that input's error alone
+    paired = given.check(names, strict=not isinstance(target, Verifier))  # a bad clip is that input's error alone
     truths = _classes(paired if labels is None else labels, count, "labels", target)
     goals = _classes(targets, count, "targets", target)
     owned, owned_labels = (given, truths) if examples is None else _examples(examples, domain, target)

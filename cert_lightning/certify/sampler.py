@@ -99,9 +99,8 @@ class Sampler:
     steps: tuple[Step, ...]
 
     def __post_init__(self) -> None:
-        in_order = isinstance(self.steps[0], AddNoise) and self.steps == usual_steps(
-            self.noise, self.denoiser, self.bound
-        )
+        has_noise = isinstance(self.steps[0], AddNoise)
+        in_order = has_noise and self.steps == usual_steps(self.noise, self.denoiser, self.bound)
         require(in_order, "a sampler's steps are noise, any denoising, clipping, any projection, and rounding")
 
     @classmethod

@@ -193,9 +193,9 @@ class Attack(Command):
 def attack(arguments: list[str]) -> int:
     command = Attack(arguments)
     command.run()
-    return (
-        publish([command.folder.path], required=command.config.require) if command.trainer.is_global_zero else Exit.DONE
-    )
+    if not command.trainer.is_global_zero:
+        return Exit.DONE
+    return publish([command.folder.path], required=command.config.require)
 
 
 def fit(arguments: list[str]) -> None:

@@ -44,10 +44,6 @@ def publish(folders: Sequence[Path], out: Path | None = None, required: float | 
     if required is None:
         return Exit.INCOMPLETE if any(run.summary["undecided"] for run in study.runs) else Exit.DONE
     results = {run.summary["verdict"]["result"] for run in study.runs}
-    return (
-        Exit.REFUTED
-        if "fail" in results
-        else Exit.INCOMPLETE
-        if "inconclusive" in results or study.absent
-        else Exit.DONE
-    )
+    if "fail" in results:
+        return Exit.REFUTED
+    return Exit.INCOMPLETE if "inconclusive" in results or study.absent else Exit.DONE

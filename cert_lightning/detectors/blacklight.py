@@ -42,11 +42,9 @@ class FingerprintIndex:
                 self._forget(self.added - len(self.stored), self.stored.popleft())
 
     def match(self, features: list[Fingerprint]) -> Tensor:
-        scores = []
+        scores, indices = [], (self, self.background) if self.background else (self,)
         for fingerprint in features:
-            scores.append(
-                max(self._shared(fingerprint), self.background._shared(fingerprint) if self.background else 0)
-            )
+            scores.append(max(index._shared(fingerprint) for index in indices))
             self.add([fingerprint])
         return torch.tensor(scores, dtype=torch.float32)
 

@@ -83,11 +83,8 @@ class StoredRecords(Sequence[Record]):
         return len(self.ids)
 
     def __getitem__(self, index: Any) -> Any:
-        return (
-            list(map(self.store.read, self.ids[index]))
-            if isinstance(index, slice)
-            else self.store.read(self.ids[index])
-        )
+        chosen = self.ids[index]
+        return list(map(self.store.read, chosen)) if isinstance(index, slice) else self.store.read(chosen)
 
 
 def read_records(folder: str | Path, whole: bool = True) -> Sequence[Record]:

@@ -45,9 +45,8 @@ class Request:
     def result(self) -> Tensor:
         if self.error is not None:
             raise self.error
-        return (
-            self.outputs[0] if len(self.outputs) == 1 else torch.cat([self.outputs[at] for at in sorted(self.outputs)])
-        )
+        parts = [self.outputs[offset] for offset in sorted(self.outputs)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 Job = Generator[Request | Point, None, Result]

@@ -70,9 +70,8 @@ class Audit:
                     self._reuse(engine, store)
             share = self.inputs[process.rank :: process.size]
             with process.together():
-                for record in engine.run(
-                    [item for item in share if not (store and store.is_final(item.id))], self.benign
-                ):
+                unfinished = [item for item in share if not (store and store.is_final(item.id))]
+                for record in engine.run(unfinished, self.benign):
                     if store:
                         store.write(record)
                     yield record
@@ -82,12 +81,12 @@ class Audit:
         attack, detectors = self.settings.attack, self.settings.detectors
         parts = [attack, *vars(attack).values(), *detectors]
         own = [part for part in parts if hasattr(part, "arguments") and package_of(part) != "cert_lightning"]
+        networks = [each.auxiliary.identity for each in detectors if hasattr(each, "auxiliary")]
         return {
             "model": defended_identity(self.target, self.settings.defenses),
             "surrogate": attack.surrogate_identity(),
             "denoiser": attack.sampler_identity(),
-            "detectors' networks": [each.auxiliary.identity for each in detectors if hasattr(each, "auxiliary")]
-            or None,
+            "detectors' networks": networks or None,
             "attack's or detectors' code": code_digest(own) if own else None,
             "calibration": self.calibration and asdict(self.calibration),
             "data": _data_digest(self.inputs),

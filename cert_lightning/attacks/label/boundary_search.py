@@ -64,9 +64,9 @@ def to_boundary(problem: Problem, point: Tensor, tolerance: float, norm: str = "
     radius = float(offset.abs().max() if norm == "linf" else offset.norm())
 
     def projected(share: float) -> Tensor:
-        return (
-            clean + offset.clamp(-share * radius, share * radius) if norm == "linf" else clean.add(offset, alpha=share)
-        )
+        if norm == "linf":
+            return clean + offset.clamp(-share * radius, share * radius)
+        return clean.add(offset, alpha=share)
 
     return projected((yield from bisect(projected, 0, 1, tolerance / radius if radius else 1)))
 

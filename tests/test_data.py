@@ -258,6 +258,13 @@ def test_files_that_are_left_out_are_counted(tmp_path, names, message):
         assert len(ImageFolder(tmp_path).chosen()) == 1
 
 
+def test_a_linked_folder_is_read_and_a_link_back_up_is_not(tmp_path):
+    root = make_photos(tmp_path / "photos", ["0/a.png"], 1)
+    (root / "1").symlink_to(make_photos(tmp_path / "elsewhere", ["b.png"], 1))
+    (root / "0" / "all").symlink_to(root)
+    assert labels_of(ImageFolder(root)) == {"0/a.png": 0, "1/b.png": 1}
+
+
 def test_labels_are_never_matched_to_the_wrong_output(tmp_path):
     with pytest.raises(cl.UsageError, match="lists 'cat' 2 times"):
         ImageFolder(tmp_path, classes=["cat", "dog", "cat"])

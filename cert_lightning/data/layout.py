@@ -86,9 +86,12 @@ def _is_of(domain: Domain, path: str) -> bool:
     return path.lower().endswith(domain.readable)
 
 
-def _walk(folder: Path, prefix: str = "") -> Iterator[str]:
+def _walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """A link back to a folder above would list every file again, under other labels."""
+    if (resolved := folder.resolve()) in above:
+        return
     for entry in sorted(folder.glob("[!.]*")):
         if entry.is_dir():
-            yield from _walk(entry, f"{prefix}{entry.name}/")
+            yield from _walk(entry, f"{prefix}{entry.name}/", (*above, resolved))
         else:
             yield prefix + entry.name

@@ -116,6 +116,16 @@ def test_it_softens_what_looks_noisy(make, detectors):
     assert not Rough().watch(None)(record.adversarial[None])
 
 
+@pytest.mark.parametrize(
+    "attack", [Adaptive(Guided(0.5, feedback="scores")), Auto("l2", 0.5)], ids=["Adaptive", "Auto"]
+)
+def test_it_follows_scores_of_any_scale(attack):
+    model = fine_halfspace(0.05)
+    settings = {"attack": attack, "detectors": [NearestNeighbor(reject=True)], "budget": 600}
+    (record,) = cl.evaluate(lambda batch: 1000 * model(batch), *grey(1, SHAPE), **settings)
+    assert record.status == "success", record.message
+
+
 class Regular(Detector):
     """Rejects everything while the last 30 steps between queries have about one length."""
 

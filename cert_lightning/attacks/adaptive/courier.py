@@ -85,9 +85,9 @@ class Courier:
         gains = self.goal.met(outputs).float() if outputs.ndim == 1 else margins_of(self.goal, outputs)
         for gain, is_refused in zip(gains.tolist(), refused(outputs), strict=True):
             usual = gain if self.usual is None else self.usual
-            effects.append(0.0 if is_refused else min(max(gain - usual, -1), 1))
+            effects.append(0.0 if is_refused else gain - usual)
             self.usual = self.usual if is_refused else usual + FORGETTING * (gain - usual)
-        return torch.tensor(effects)
+        return torch.tensor(effects, dtype=torch.float32).clamp_(-1, 1)
 
     def _redraw(self, query: Tensor, dials_then: tuple[int, float] | None) -> Steps[tuple[Tensor, Tensor]]:
         """If only softening helps, it looked too noisy. Otherwise it was too like earlier queries."""

@@ -195,6 +195,14 @@ def test_every_form_of_output_gives_the_same_results(model):
     assert outcomes(model) == outcomes(linear)
 
 
+def test_a_row_of_a_top_k_is_read_alike_whatever_shares_its_batch():
+    target = Function(linear, classes=NAMES)
+    top = torch.tensor([[0.5, 0.3, 0.1], [4, 2, -1], [0, 0, 0], [torch.nan] * 3]).topk(2)
+    together = target.check(top, 4)
+    assert together[0, :3].exp().tolist() == pytest.approx([0.5, 0.3, 0.2])
+    assert together[1:3, :3].tolist() == [pytest.approx(row, abs=0.01) for row in ([4, 2, 2], [0, 0, 0])]
+
+
 def test_a_score_attack_sees_through_confident_probabilities_and_a_top_k():
     expected = outcomes(lambda batch: 10 * linear(batch), **SQUARE)
     assert {status for status, *_ in expected} == {"success"}

@@ -141,8 +141,9 @@ def _from_top_k(returned: Any, rows: int, classes: Sequence[str] | None) -> Tens
     shown = _tensor(values).float().reshape(rows, -1)
     if not classes:
         return indices.long().gather(1, shown.argmax(1, True))[:, 0].masked_fill_(shown.isnan().any(1), NO_ANSWER)
-    hidden = shown.amin(1, True) - 1e-3  # no other class scores higher
-    if shown.min() >= 0 and shown.sum(1).max() < 1 + SUM_SLACK:
-        rest = (1 - shown.sum(1, True)).clamp(min=1e-7)
-        shown, hidden = shown.log(), rest.log().minimum(shown.amin(1, True).log() - 1e-3)
+    total = shown.sum(1, True)
+    are_probabilities = (shown >= 0).all(1, True) & (total > 0) & (total < 1 + SUM_SLACK)  # each row by itself
+    shown = shown.log().where(are_probabilities, shown)
+    rest = (1 - total).clamp(min=1e-7).log().where(are_probabilities, torch.inf)
+    hidden = rest.minimum(shown.amin(1, True) - 1e-3)  # no other class scores higher
     return hidden.repeat(1, len(classes)).scatter_(1, indices.long(), shown)

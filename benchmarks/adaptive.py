@@ -33,7 +33,7 @@ if __name__ == "__main__":
             count,
             len(won),
             f"{median(record.l2_distance for record in won):.2f}" if won else "-",
-            f"{median(record.queries for record in records):,.0f}",
+            f"{median(record.queries for record in records):.0f}",
             f"{flagged:.1%}",
             sum(check.verdict == "confirmed" for check in checks) if attack.certifies else "-",
         )

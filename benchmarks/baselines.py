@@ -6,7 +6,6 @@ python benchmarks/baselines.py paper|tight [NAME ...]
 """
 
 import sys
-import time
 from statistics import mean, median
 
 import torch
@@ -31,16 +30,14 @@ if __name__ == "__main__":
     model = third_party()
     inputs = cifar(model, INPUTS)
     sparse = [cl.attacks.PointWise(), cl.attacks.SparseEvo()] if setting == "paper" else []
-    print_row("Attack", "Norm", "Successes", "Queries, mean / median", "l2 distance", "Survive saving", "Queries/s")
+    print_row("Attack", "Norm", "Successes", "Mean queries", "Median queries", "l2 distance", "Survive saving")
     for attack in attacks(RADII[setting]) + sparse:
         if names and type(attack).__name__ not in names:
             continue
-        start = time.process_time()
         records = cl.evaluate(model, *inputs, attack=attack, budget=BUDGET)
-        rate = sum(record.queries + record.overhead for record in records) / (time.process_time() - start)
-        cells = ["-"] * 3
+        cells = [""] * 4
         if won := [record for record in records if record.status == "success"]:
             queries = [record.queries for record in won]
             distance, saved = mean(record.l2_distance for record in won), sum(record.saved_frequency for record in won)
-            cells = [f"{mean(queries):,.0f} / {median(queries):,.0f}", f"{distance:.2f}", f"{saved:.0f}"]
-        print_row(type(attack).__name__, attack.norm, len(won), *cells, f"{rate:,.0f}")
+            cells = [round(mean(queries)), round(median(queries)), f"{distance:.2f}", f"{saved:.0f}"]
+        print_row(type(attack).__name__, attack.norm, len(won), *cells)

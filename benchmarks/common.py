@@ -1,6 +1,8 @@
-"""What the benchmarks share. They read real data and third-party models from $CERT_LIGHTNING_DATA."""
+"""What the benchmarks share. They print CSV, and read real data and models from $CERT_LIGHTNING_DATA."""
 
+import csv
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -45,4 +47,5 @@ def imagenet(model: Network, count: int) -> tuple[Tensor, Tensor]:
 
 
 def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    csv.writer(sys.stdout, lineterminator="\n").writerow(cells)
+    sys.stdout.flush()

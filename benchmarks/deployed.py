@@ -63,11 +63,11 @@ def onnx(network: torch.nn.Module, folder: Path) -> None:
     start = time.perf_counter()
     records = cl.evaluate(target, images, labels, budget=700)
     rate = sum(record.queries + record.overhead for record in records) / (time.perf_counter() - start)
-    print_row("Python", f"{rate:,.0f}", f"{rate / bare:.0%}")
+    print_row("Python", f"{rate:.0f}", f"{rate / bare:.0%}")
     flags = ["--model.target", path, "--model.budget=700", "--data.limit=64", "--run_dir", folder / "run"]
     elapsed = run_command("attack", "--config=configs/attack/cifar10.yaml", *flags)
     rate = sum(record.queries + record.overhead for record in cl.read_records(folder / "run", whole=False)) / elapsed
-    print_row("command", f"{rate:,.0f}", f"{rate / bare:.0%}")
+    print_row("command", f"{rate:.0f}", f"{rate / bare:.0%}")
 
 
 if __name__ == "__main__":

@@ -107,6 +107,6 @@ PARTS = {
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print_row("Setting", "Attack", "Inputs", *(f"{mark:,}" for mark in MARKS), "Median queries")
+    print_row("Setting", "Attack", "Inputs", *(mark for mark in MARKS), "Median queries")
     for part in sys.argv[1:] or PARTS:
         PARTS[part]()

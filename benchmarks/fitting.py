@@ -95,7 +95,7 @@ def memory(scratch: Path) -> None:
                 peak = max(peak, sizes[0].rss + sum(each.uss for each in sizes[1:]))
             time.sleep(0.5)
         assert process.returncode == 0
-        print_row(f"{count:,}", "{} x {}".format(*size), f"{peak / 1e6:,.0f}")
+        print_row(count, "{} x {}".format(*size), f"{peak / 1e6:.0f}")
 
 
 def kills(scratch: Path) -> None:

@@ -122,12 +122,12 @@ def contests() -> list[tuple[cl.attacks.Attack, dict[str, Runner]]]:
 
 
 def quality(model: nn.Module, names: list[str]) -> None:
-    """One input at a time. Each cell is a median distance, or for a score attack its successes and mean queries."""
+    """One input at a time. A label attack gets a median distance, and a score attack its successes and queries."""
     images, labels = cifar(model, INPUTS)
-    print_row("Attack", "Norm", "Ours", "Peers")
+    print_row("Attack", "Norm", "Library", "Median distance", "Successes", "Mean queries")
     runs: dict[tuple[str, str], list[Counter]] = {}
     for attack, peers in contests():
-        name, cells = type(attack).__name__, {}
+        name = type(attack).__name__
         if names and name not in names:
             continue
         for library, runner in ({"ours": ours(attack)} | peers).items():
@@ -135,19 +135,18 @@ def quality(model: nn.Module, names: list[str]) -> None:
                 Counter(model, BUDGET, image, int(label), attack.norm).run(runner, image[None], label[None])
                 for image, label in zip(images, labels, strict=True)
             ]
-            cells[library] = _result(attack, counters)
+            print_row(name, attack.norm, library, *_result(attack, counters))
             if attack.feedback == "labels" and attack.norm == "l2":
                 runs[library, name] = counters
-        print_row(name, attack.norm, cells.pop("ours"), "; ".join(f"{peer}: {cell}" for peer, cell in cells.items()))
     if not names:
         _race_to_the_best_peer(runs)
 
 
-def _result(attack: cl.attacks.Attack, counters: list[Counter]) -> str:
+def _result(attack: cl.attacks.Attack, counters: list[Counter]) -> tuple[object, ...]:
     if attack.epsilon is None:
-        return f"{median(counter.trace[-1][2] for counter in counters):.3g}"
+        return f"{median(counter.trace[-1][2] for counter in counters):.3g}", "", ""
     firsts = [next((rows for rows, _, size in c.trace if size <= attack.epsilon * 1.001), None) for c in counters]
-    return f"{sum(map(bool, firsts))} in {mean(rows or BUDGET for rows in firsts):.0f}"
+    return "", sum(map(bool, firsts)), round(mean(rows or BUDGET for rows in firsts))
 
 
 def _race_to_the_best_peer(runs: dict[tuple[str, str], list[Counter]]) -> None:
@@ -176,7 +175,7 @@ def speed(model: nn.Module) -> None:
         mine = rate(ours(attack), folded)  # the wrapper hides the network, which the engine would fold itself
         for library, runner in peers.items():
             ratios = (f"{mine / rate(runner, network):.2f}" for network in (model, folded))
-            print_row(type(attack).__name__, f"{mine:,.0f}", library, *ratios)
+            print_row(type(attack).__name__, f"{mine:.0f}", library, *ratios)
 
 
 if __name__ == "__main__":

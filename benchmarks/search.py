@@ -4,7 +4,6 @@ python benchmarks/search.py [yardstick] [surrogates] [wide] [targeted] [robust] 
 """
 
 import sys
-import time
 from statistics import mean, median
 
 import torch
@@ -28,15 +27,11 @@ def measure(
     **options,
 ) -> float:
     """Print a row, and return the mean queries."""
-    start = time.process_time()
     records = cl.evaluate(model, *inputs, attack=attack, budget=budget, referee_samples=0, **options)
-    seconds = (time.process_time() - start) / len(records)
     won = [record for record in records if record.certificate]
     centers, queries = [record.center_distance for record in won], mean(record.queries for record in records)
-    distances = f"{mean(centers):.2f} / {median(centers):.2f}", f"{mean(record.distance for record in won):.2f}"
-    print_row(
-        setting, method, f"{budget:,}", f"{len(won)} of {len(records)}", *distances, f"{queries:,.0f}", f"{seconds:.2f}"
-    )
+    distances = mean(centers), median(centers), mean(record.distance for record in won)
+    print_row(setting, method, budget, len(records), len(won), *(f"{each:.2f}" for each in distances), round(queries))
     return queries
 
 
@@ -111,7 +106,7 @@ PARTS = {
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print_row(
-        "Setting", "Search", "Budget", "Certified", "Centre, mean / median", "Example", "Queries", "CPU s an input"
+        "Setting", "Search", "Budget", "Inputs", "Certified", "Mean centre", "Median centre", "Example", "Queries"
     )
     for part in sys.argv[1:] or PARTS:
         PARTS[part]()

@@ -81,7 +81,7 @@ def features() -> None:
     ]
     bare = [best_throughput(accelerated(setting.model), setting.inputs[0][0]) for setting in settings]
     print_row("", *(f"{setting.name}, {way}" for setting in settings for way in ("Python", "command")))
-    print_row("The bare model, rows/s", *(f"{rate:,.0f}" for rate in bare for _ in range(2)))
+    print_row("The bare model, rows/s", *(f"{rate:.0f}" for rate in bare for _ in range(2)))
     for name, feature in FEATURES.items():
         pairs = zip(settings, bare, strict=True)
         print_row(name, *(f"{way(feature) / rate:.0%}" for each, rate in pairs for way in (each.python, each.command)))

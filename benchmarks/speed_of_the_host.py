@@ -42,7 +42,7 @@ def host() -> None:
             costs = []
             for timer in (ours, *earlier) if compared else (ours,):
                 print(json.dumps([name, settings, side, inputs, BUDGET]), file=timer.stdin, flush=True)
-                costs.append(f"{float(timer.stdout.readline()):,.1f}")
+                costs.append(f"{float(timer.stdout.readline()):.1f}")
             library, run = _peers().get(name, ("-", None))
             theirs = f"{microseconds_a_row(run, side, inputs, inputs * BUDGET):.1f}" if run else "-"
             print_row(name, side, inputs, *[*costs, "-"][:2], library, theirs)
@@ -91,7 +91,7 @@ def simulated() -> None:
             run_command("attack", *flags, f"--processes_per_device={processes}", "--trainer.enable_progress_bar=false")
             starts, ends, rows = zip(*list(BOOKING.iter_unpack(log.read_bytes()))[1:], strict=True)
         span, busy = ends[-1] - starts[0], sum(ends) - sum(starts)
-        cells = f"{sum(rows) / len(rows):.0f}", f"{sum(rows) / span:,.0f}", f"{busy / span:.0%}"
+        cells = f"{sum(rows) / len(rows):.0f}", f"{sum(rows) / span:.0f}", f"{busy / span:.0%}"
         print_row(side, inputs, processes, batch_size or "found", *cells)
 
 
@@ -112,5 +112,5 @@ def traffic() -> None:
         pretend_gpu.TRAFFIC.clear()
         cl.evaluate(model, images, attack=attack, budget=budget, batch_size=64)
         each = Counter({name: count / model.rows for name, count in pretend_gpu.TRAFFIC.items()})
-        copied = (f"{size:,.0f}" for size in (images[0].nbytes, each["bytes to the device"], each["bytes to the host"]))
+        copied = (f"{size:.0f}" for size in (images[0].nbytes, each["bytes to the device"], each["bytes to the host"]))
         print_row(type(attack).__name__, side, inputs, *copied, f"{each['waits']:.3f}")

@@ -17,6 +17,8 @@ from transformers import ViTImageProcessor
 import cert_lightning as cl
 from cert_lightning.folders.sweep import Sweep
 
+OWN_CLASSES = (ROOT / "examples" / "own_classes.py").read_text()
+
 
 def blocks(language):
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,10 +29,8 @@ def blocks(language):
 @pytest.fixture
 def mine(tmp_path, monkeypatch):
     """The module of the page on extending, and its overlay."""
-    code, overlay = (
-        next(each.values[0] for each in blocks(kind) if each.id == "extending.md") for kind in ("python", "yaml")
-    )
-    (tmp_path / "mine.py").write_text(code)
+    overlay = next(each.values[0] for each in blocks("yaml") if each.id == "extending.md")
+    (tmp_path / "mine.py").write_text(OWN_CLASSES)
     monkeypatch.syspath_prepend(tmp_path)
     yield overlay
     sys.modules.pop("mine", None)
@@ -85,7 +85,7 @@ def test_each_kind_of_target_goes_to_a_report(cli, tmp_path, monkeypatch, hub_st
     assert (tmp_path / "runs" / "mine" / "report.html").exists()
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", [*blocks("python"), pytest.param(OWN_CLASSES, id="own_classes.py")])
 def test_a_python_example_runs_and_prints_its_result(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)

@@ -35,10 +35,8 @@ class Meter:
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        with (
-            self._lock,
-            filelock.FileLock(self.path.with_name(".meter-lock"), poll_interval=0.002) if self.path else nullcontext(),
-        ):
+        shared = filelock.FileLock(self.path.with_name(".meter-lock")) if self.path else None
+        with self._lock, shared.acquire(poll_interval=0.002) if shared else nullcontext():
             if self.path and self.path.exists():
                 stored = json.loads(self.path.read_bytes())
                 check_format(stored["format"], FORMAT, self.path)

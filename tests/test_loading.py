@@ -119,6 +119,7 @@ def save_transformers(folder, processor, kind=transformers.ResNetForImageClassif
 )
 def test_a_transformers_folder_gets_its_processors_input(tmp_path, processor):
     model = cl.load(save_transformers(tmp_path, processor))
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)  # it may choose another backend
     same_input(model, lambda photo: processor(photo, return_tensors="pt")["pixel_values"][0])
 
 

@@ -52,16 +52,8 @@ class Opt(Baseline):
         gradient = torch.zeros_like(direction)
         for _ in range(self.probes):
             change = unit(torch.randn(direction.shape, generator=generator))
-            gradient += change * (
-                (
-                    yield from self._distance(
-                        problem,
-                        self.normalised(direction + self.reach(problem, direction, distance) * change),
-                        distance,
-                    )
-                )
-                - distance
-            )
+            turned = self.normalised(direction + self.reach(problem, direction, distance) * change)
+            gradient += change * ((yield from self._distance(problem, turned, distance)) - distance)
         return gradient
 
     def reach(self, problem: Problem, direction: Tensor, distance: float) -> float:
@@ -71,9 +63,8 @@ class Opt(Baseline):
 
     def normalised(self, direction: Tensor) -> Tensor:
         """Back onto the unit sphere, or into the box inside it. Rescaling the box instead would stall at its edges."""
-        return (
-            direction.clamp(-self._unit(direction), self._unit(direction)) if self.norm == "linf" else unit(direction)
-        )
+        side = self._unit(direction)
+        return direction.clamp(-side, side) if self.norm == "linf" else unit(direction)
 
     def _unit(self, direction: Tensor) -> float:
         """The size, in the attack's norm, of a normalised direction."""

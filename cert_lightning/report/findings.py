@@ -21,8 +21,7 @@ def findings(run: Run) -> list[str]:
         sentences.append(f"On {blocked} it failed, and a detector rejected some of its queries.")
     if summary["accounts"] is not None:
         sentences.append(f"Bans made it open {number(summary['accounts'])} accounts for an input, on average.")
-    if run.p:
-        certified = sum(record.lower_bound is not None for record in run.records)
+    if run.p and (certified := sum(record.lower_bound is not None for record in run.records)):
         sentences.append(
             f"For {certified} of {total} it proved that at least {100 * run.p:g}% of the samples around a centre fool "
             "the model. Such a certificate is bad news for the model: it gives examples with no further query."
